@@ -1,0 +1,59 @@
+"""What a model's headers say."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+from typing import NamedTuple
+
+Scalar = int | float | bool | str
+
+
+class Tensor(NamedTuple):
+    """`shape` is in GGUF's order, row length first. `offset` counts from the start of `files[file]`."""
+
+    name: str
+    type: str
+    shape: tuple[int, ...]
+    bytes: int
+    offset: int
+    file: int
+
+
+class ModelFile(NamedTuple):
+    path: Path
+    bytes: int
+    header_bytes: int
+
+
+@dataclass(frozen=True)
+class Model:
+    """Tensors stand in the headers' order. `metadata` holds the values that are not arrays."""
+
+    files: tuple[ModelFile, ...]
+    tensors: tuple[Tensor, ...]
+    metadata: Mapping[str, Scalar]
+
+    @property
+    def path(self) -> Path:
+        return self.files[0].path
+
+    @property
+    def name(self) -> str:
+        """What reports call it."""
+        return self.path.name
+
+    @property
+    def architecture(self) -> str | None:
+        name = self.metadata.get("general.architecture")
+        return None if name is None else str(name)
+
+    @cached_property
+    def tensor_bytes(self) -> int:
+        return sum(tensor.bytes for tensor in self.tensors)
+
+    @cached_property
+    def file_starts(self) -> tuple[int, ...]:
+        """Where each file begins when they are laid end to end, which gives every byte one position."""
+        return (0, *accumulate(file.bytes for file in self.files[:-1]))

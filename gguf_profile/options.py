@@ -1,0 +1,89 @@
+"""Settings declared once, as dataclass fields, for the command line, TOML files and the Python API."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from gguf_profile.errors import UsageError
+from gguf_profile.text import suggestion
+
+T = TypeVar("T")
+Parser = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Option:
+    """How one field is typed. `parse` takes text or a ready value, and raises ValueError."""
+
+    parse: Parser
+    help: str
+    metavar: str = ""
+    aliases: tuple[str, ...] = ()
+    repeatable: bool = False
+
+
+def option(default: T, parse: Parser, help: str, metavar: str = "", *aliases: str, repeatable: bool = False) -> T:
+    described = Option(parse, help, metavar, aliases, repeatable)
+    return dataclasses.field(default=default, metadata={"option": described})
+
+
+def choice(default: T, choices: tuple[str, ...], help: str, *aliases: str) -> T:
+    def parse(value: object) -> str:
+        word = str(value).strip().lower()
+        if word not in choices:
+            raise ValueError(f"'{value}' is unknown. {suggestion(word, choices)}")
+        return word
+
+    return option(default, parse, help, "|".join(choices), *aliases)
+
+
+def options_of(settings: type[Any]) -> dict[str, Option]:
+    return {field.name: field.metadata["option"] for field in dataclasses.fields(settings)}
+
+
+def parse_values(settings: type[Any], values: Mapping[str, Any], origin: str = "") -> dict[str, Any]:
+    """Check and convert the values that are set. Errors name `origin`, a file, or else the option."""
+    known = options_of(settings)
+    parsed = {}
+    for key, value in values.items():
+        name = key.replace("-", "_")
+        where = f"{origin}: {key}" if origin else f"--{name.replace('_', '-')}"
+        if name not in known:
+            raise UsageError(f"{origin + ': ' if origin else ''}unknown key '{key}'. {suggestion(name, known)}")
+        if name in parsed:
+            raise UsageError(f"{where} is set twice. Keep one.")
+        if value is not None:
+            try:
+                parsed[name] = known[name].parse(value)
+            except ValueError as error:
+                raise UsageError(f"{where}: {error}") from None
+    return parsed
+
+
+def switch(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"'{value}' must be true or false, with no quotes")
+    return value
+
+
+def whole_number(least: int, most: int) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        if not re.fullmatch(r"[+-]?\d{1,18}", str(value).strip()) or not least <= int(str(value)) <= most:
+            raise ValueError(f"'{value}' must be a whole number from {least:,} to {most:,}")
+        return int(str(value))
+
+    return parse
+
+
+def list_of(parse_item: Callable[[Any], T]) -> Callable[[object], tuple[T, ...]]:
+    """A list, or text whose items are parted by commas."""
+
+    def parse(value: object) -> tuple[T, ...]:
+        items = value if isinstance(value, list | tuple | range) else str(value).split(",")
+        if not items:
+            raise ValueError("the list is empty")
+        return tuple(parse_item(item) for item in items)
+
+    return parse

@@ -1,0 +1,32 @@
+"""Sets of a model's bytes, as sorted, disjoint [start, end) rows over its files laid end to end."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gguf_profile.model import Model
+from gguf_profile.plan.ops import NONE, Ops
+
+Ranges = NDArray[np.int64]
+
+
+def file_ranges(model: Model, ops: Ops) -> Ranges:
+    """The bytes of the model that these operations read."""
+    reading = ops[ops["file_offset"] != NONE]
+    starts = np.array(model.file_starts, np.int64)[reading["file"]] + reading["file_offset"]
+    return merge_ranges([np.column_stack([starts, starts + reading["bytes"]])])
+
+
+def merge_ranges(sets: Iterable[Ranges]) -> Ranges:
+    spans = np.concatenate([np.empty((0, 2), np.int64), *sets])
+    if not len(spans):
+        return spans
+    spans = spans[np.argsort(spans[:, 0], kind="stable")]
+    reach = np.maximum.accumulate(spans[:, 1])
+    gap = spans[1:, 0] > reach[:-1]
+    return np.column_stack([spans[np.r_[True, gap], 0], reach[np.r_[gap, True]]])
+
+
+def range_bytes(ranges: Ranges) -> int:
+    return int((ranges[:, 1] - ranges[:, 0]).sum())
