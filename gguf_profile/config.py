@@ -1,0 +1,91 @@
+"""The configuration of a run: defaults, then a TOML file, then options."""
+
+import dataclasses
+import os
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gguf_profile.devices import BACKENDS
+from gguf_profile.errors import UsageError
+from gguf_profile.hostlist import parse_hostlist
+from gguf_profile.options import choice, list_of, option, parse_values, switch, whole_number
+from gguf_profile.plan import Settings, with_pattern_defaults
+from gguf_profile.units import MIB, parse_seconds
+
+MAX_DEVICES = 65_536
+MAX_FILE_BYTES = MIB
+
+
+@dataclass(frozen=True)
+class Config(Settings):
+    """Everything that shapes a measurement. `Settings` holds the part that shapes the plan."""
+
+    devices: int | None = option(
+        None, whole_number(1, MAX_DEVICES), "How many devices. Default: every GPU, or one on host.", "N"
+    )
+    device_ids: tuple[int, ...] | None = option(
+        None,
+        list_of(whole_number(0, 1023)),
+        "Which GPUs of each node, as `devices` numbers them. Repeat one to put several processes on it.",
+        "0,1,…",
+    )
+    nodes: tuple[str, ...] | None = option(
+        None, parse_hostlist, "Use only these nodes of the cluster, such as gpu[01-04],gpu09.", "NAMES"
+    )
+    exclude: tuple[str, ...] | None = option(None, parse_hostlist, "Leave these nodes out.", "NAMES")
+    wait: float = option(60.0, parse_seconds, "How long to wait for a cluster and its workers. Default: 60s.", "TIME")
+    backend: str = choice(
+        "auto", ("auto", *BACKENDS), "auto (the default) takes hip, else cuda, else, with no GPU, host (RAM)."
+    )
+    cache: str = choice(
+        "both", ("both", "cold", "warm"), "Page-cache state. both (the default) is one cold pass, then warm ones."
+    )
+    repeats: int = option(3, whole_number(1, 1000), "Warm passes, or cold ones with --cache cold. Default: 3.", "N")
+    cold_repeats: int = option(1, whole_number(1, 1000), "Cold passes with --cache both. Default: 1.", "N")
+    time_limit: float | None = option(
+        None, parse_seconds, "Stop each pass after this long, which makes the run a sample.", "TIME"
+    )
+    stall_timeout: float = option(
+        120.0, parse_seconds, "Give up on a device that makes no progress for this long. Default: 120s.", "TIME"
+    )
+    verify: bool = option(False, switch, "After each pass, read every byte back and compare it with the file.")
+    allow_busy: bool = option(False, switch, "Run on a GPU that another job is using.")
+
+    @property
+    def intents(self) -> list[str]:
+        """The cache state meant for each repeat."""
+        if self.cache == "both":
+            return ["cold"] * self.cold_repeats + ["warm"] * self.repeats
+        return [self.cache] * self.repeats
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+def load_config(path: str | os.PathLike[str] | None = None, **options: Any) -> Config:
+    """Build the effective configuration. An option that is None counts as not given."""
+    from_file = parse_values(Config, _read_toml(Path(path)), str(path)) if path is not None else {}
+    given = parse_values(Config, options)
+    if given.keys() & {"devices", "device_ids"}:
+        # The two are one choice, so either option overrides both keys.
+        from_file = {key: value for key, value in from_file.items() if key not in ("devices", "device_ids")}
+    return with_pattern_defaults(Config(**from_file | given))
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.expanduser().open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise UsageError(f"{path} is over 1 MiB, so it is no configuration. Give --config a TOML file.")
+        return tomllib.loads(data.decode("utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path given to --config.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8, as TOML requires.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(
+            f'{path} is not valid TOML: {error}. Write lines such as chunk_size = "64MiB", with straight quotes.'
+        ) from None

@@ -1,0 +1,91 @@
+"""What a back end provides. Addresses, of the host and of a device, are plain `int`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from gguf_profile.devices.topology import Link
+from gguf_profile.errors import ProfileError
+
+
+class DeviceError(ProfileError):
+    """A runtime that will not load, or one of its calls that failed."""
+
+
+class Memory(NamedTuple):
+    free_bytes: int
+    total_bytes: int
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """`ordinal` is the runtime's number for the device. None is unknown."""
+
+    ordinal: int
+    name: str
+    pci_bus_id: str | None = None
+    total_bytes: int | None = None
+    integrated: bool = False
+    numa_node: int | None = None
+    slot_link: Link | None = None
+    """The best that the PCIe path to the device can do."""
+
+
+class Device(Protocol):
+    """One device with one stream. A failed call raises DeviceError."""
+
+    def select(self) -> None:
+        """Make this the calling thread's device, as every other method expects."""
+
+    def memory(self) -> Memory | None:
+        """The device's own memory, or None where it has none."""
+
+    def host_bytes(self, allocations: list[int], keep_all: bool) -> int:
+        """The RAM that `reserve` would take."""
+
+    def reserve(self, allocations: list[int], keep_all: bool) -> None:
+        """Get ready, untimed, for allocations of these sizes. `keep_all`: every byte must read back."""
+
+    def allocate(self, size: int) -> int: ...
+
+    def free(self, address: int) -> None: ...
+
+    def copy(self, destination: int, source: int, size: int) -> None:
+        """Copy to the device on the stream, and return when the data has arrived."""
+
+    def copy_async(self, destination: int, source: int, size: int) -> None:
+        """Queue a copy to the device. The source must stay as it is until the stream reaches it."""
+
+    def fill_async(self, destination: int, value: int, size: int) -> None: ...
+
+    def synchronize(self) -> None:
+        """Wait for everything queued on the stream."""
+
+    def read_back(self, destination: int, source: int, size: int) -> None:
+        """Copy to the host. It does not wait for the stream, so a missing wait shows as wrong bytes."""
+
+    def register(self, address: int, size: int) -> None:
+        """Pin host memory that the caller owns."""
+
+    def unregister(self, address: int) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Backend(Protocol):
+    name: str
+
+    @property
+    def functions(self) -> Mapping[str, str]:
+        """The runtime calls behind each `Device` method."""
+
+    def devices(self) -> list[DeviceInfo]: ...
+
+    def open(self, ordinal: int) -> Device: ...
+
+    def version(self) -> str | None: ...
+
+    def drives_gpu(self) -> bool:
+        """Whether a kernel GPU driver is behind this runtime, as opposed to RAM or a stand-in."""
+
+    def busy_percent(self, device: DeviceInfo) -> int | None: ...
