@@ -1,0 +1,76 @@
+"""Reads a store. A variable that a store lacks reads as unknown, so later releases may add some."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+
+from gguf_profile.errors import ProfileError
+from gguf_profile.output import FORMAT
+from gguf_profile.store.batch import arrays_of, together
+from gguf_profile.store.schema import DEVICE_VARIABLES, FORMAT_VERSION, PASS_VARIABLES
+
+
+class Store:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+        with self._reading():
+            if not self.path.exists():
+                raise ProfileError(f"{self.path} does not exist. Name the .zarr folder that a run wrote.")
+            if not (self.path / "zarr.json").is_file():
+                raise self._not_ours()
+            self._group = zarr.open_group(self.path, mode="r")
+            self.attributes: dict[str, Any] = dict(self._group.attrs)
+            if self.attributes.get("format") != FORMAT:
+                raise self._not_ours()
+            if (version := self.attributes["format_version"]) > FORMAT_VERSION:
+                raise ProfileError(
+                    f"{self.path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+                    "Upgrade gguf-profile."
+                )
+            self._arrays = arrays_of(self._group)
+            self.device_count, self.repeat_count, self.op_count = self._array("kind").shape
+            self.devices_per_chunk = self._array("kind").chunks[0]
+
+    def _not_ours(self) -> ProfileError:
+        return ProfileError(f"{self.path} is not a gguf-profile store. Name the .zarr folder that a run wrote.")
+
+    def _array(self, name: str) -> zarr.Array[Any]:
+        return self._arrays[name]
+
+    def read(self, name: str, selection: Any = ...) -> NDArray[Any]:
+        """A variable, such as "status" or "summary/count", or part of it."""
+        with self._reading():
+            if name in self._arrays:
+                return np.asarray(self._array(name)[selection])
+            variable = (DEVICE_VARIABLES | PASS_VARIABLES)[name]
+            shape = (self.device_count,) if name in DEVICE_VARIABLES else (self.device_count, self.repeat_count)
+            return np.asarray(np.full(shape, variable.fill, "T" if variable.dtype == "str" else None)[selection])
+
+    def read_many(self, names: Sequence[str], selection: Any) -> list[NDArray[Any]]:
+        """The same part of several variables, in one trip to Zarr's event loop."""
+        with self._reading():
+            return together(*(self._array(name).async_array.getitem(selection) for name in names))
+
+    def table(self, group: str) -> dict[str, NDArray[Any]]:
+        """The columns of a subgroup such as "tensors"; none, where the store has no such group."""
+        prefix = f"{group}/"
+        return {name.removeprefix(prefix): self.read(name) for name in self._arrays if name.startswith(prefix)}
+
+    def function_names(self) -> list[str]:
+        """Indexed by the codes in `function`."""
+        return str(self._array("function").attrs["flag_meanings"]).split()
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except PermissionError as error:
+            raise ProfileError(f"Cannot read {self.path}: {error.strerror}. Check its permissions.") from None
+        except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+            raise ProfileError(f"{self.path} is damaged ({error}). Copy it again, whole.") from None

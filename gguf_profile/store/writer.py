@@ -1,0 +1,241 @@
+"""The one writer. Readers see a store through its root's consolidated metadata, which is replaced
+atomically and last: after any crash the store holds the passes before it and nothing half-written."""
+
+import contextlib
+import itertools
+import secrets
+import shutil
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+from zarr.codecs import BloscCodec
+
+from gguf_profile.output import FORMAT, Output, write_error
+from gguf_profile.store.batch import arrays_of, together
+from gguf_profile.store.schema import (
+    DEVICE_VARIABLES,
+    DEVICES_PER_CHUNK,
+    FORMAT_VERSION,
+    KINDS,
+    MAX_OPS_PER_CHUNK,
+    OP_VARIABLES,
+    PASS_VARIABLES,
+    SUMMARY_VARIABLES,
+    Column,
+    Phase,
+    Record,
+    Variable,
+)
+from gguf_profile.store.summarize import summarize
+from gguf_profile.text import printable
+from gguf_profile.version import __version__
+
+_PACKAGES = ("dask", "distributed", "gguf", "hip-python", "cuda-bindings", "numpy", "zarr")
+
+
+class Writer:
+    def __init__(
+        self,
+        output: Output,
+        attributes: Mapping[str, Any],
+        devices: Mapping[str, Column],
+        functions: Sequence[str],
+        ops_per_device: int,
+    ) -> None:
+        """Create an empty, incomplete store. `functions` names the codes of `function` from 1 on."""
+        self.path = output.draft
+        self._output = output
+        self._devices = len(devices["host"])
+        self._repeats = self._ops = 0
+        self._root = self.path.with_name(f".{secrets.token_hex(8)}.zarr")
+        try:
+            with self._writing():
+                self._create(attributes, devices, functions, ops_per_device)
+                self._root.rename(self.path)
+        finally:
+            shutil.rmtree(self._root, ignore_errors=True)
+        self._root = self.path
+        with self._writing():
+            self._arrays = arrays_of(zarr.open_group(self.path, mode="r+"))
+
+    def _create(
+        self, attributes: Mapping[str, Any], devices: Mapping[str, Column], functions: Sequence[str], ops: int
+    ) -> None:
+        software = {name: found.version for name in _PACKAGES for found in distributions(name=name)}
+        header = {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "id": secrets.token_hex(16),
+            "created": datetime.now(UTC).isoformat(timespec="seconds"),
+            "complete": False,
+            "software": {"gguf-profile": __version__} | software,
+        }
+        zarr.create_group(self._root, attributes=header | dict(attributes))
+        zarr.create_group(self._root, path="summary")
+        count = self._devices
+        codes = {"kind": KINDS, "phase": [phase.name.lower() for phase in Phase], "function": ["padding", *functions]}
+        layouts = [
+            ("", OP_VARIABLES, {"op": 0}, (min(count, DEVICES_PER_CHUNK), 1, min(max(ops, 1), MAX_OPS_PER_CHUNK))),
+            ("", PASS_VARIABLES, {}, (count, 1)),
+            ("summary/", SUMMARY_VARIABLES, {"kind": len(KINDS)}, (count, 1, len(KINDS))),
+        ]
+        together(
+            *(
+                self._array(group + name, variable, {"device": count, "repeat": 0} | more, chunks, codes.get(name))
+                for group, variables, more, chunks in layouts
+                for name, variable in variables.items()
+            ),
+            self._column("summary/kind", "kind", KINDS, Variable("str", "the kind of operation", "")),
+            self._column("device", "device", range(count), Variable("int32", "the device's number", -1)),
+            *(
+                self._column(name, "device", devices.get(name, [None] * count), variable)
+                for name, variable in DEVICE_VARIABLES.items()
+            ),
+        )
+        self._commit()
+
+    async def _array(
+        self,
+        name: str,
+        variable: Variable,
+        sizes: Mapping[str, int],
+        chunks: tuple[int, ...],
+        codes: Sequence[str] | None = None,
+    ) -> zarr.AsyncArray[Any]:
+        flags = {"flag_values": list(range(len(codes))), "flag_meanings": " ".join(codes)} if codes else {}
+        return await zarr.api.asynchronous.create_array(
+            self._root / name,
+            shape=tuple(sizes.values()),
+            chunks=chunks,
+            dtype=variable.dtype,
+            fill_value=variable.fill,
+            compressors=BloscCodec(cname="zstd", clevel=1),
+            dimension_names=tuple(sizes),
+            attributes={"long_name": variable.description, **flags},  # type: ignore[dict-item]
+            chunk_key_encoding={"name": "default", "separator": "."},
+        )
+
+    async def _column(self, name: str, dimension: str, values: Column, variable: Variable) -> None:
+        array = await self._array(name, variable, {dimension: len(values)}, (max(1, len(values)),))
+        await array.setitem(..., _filled(values, variable))
+
+    def write_table(self, group: str, dimension: str, columns: Mapping[str, Column]) -> None:
+        """Add a subgroup of equal columns, such as the tensors. None is unknown."""
+        with self._writing():
+            zarr.create_group(self._root, path=group)
+            together(
+                *(
+                    self._column(f"{group}/{name}", dimension, values, _inferred(name, values))
+                    for name, values in columns.items()
+                )
+            )
+            self._commit()
+
+    def write_pass(self, repeat: int, records: Iterable[Record]) -> None:
+        """Store records, which come in the order of their devices. Only one chunk's worth is held at a time."""
+        numbers: list[int] = []
+        facts: list[dict[str, Any]] = []
+        summaries = []
+        with self._writing():
+            for _, block in itertools.groupby(records, lambda record: record.device // DEVICES_PER_CHUNK):
+                tables = {}
+                for record in block:
+                    if record.ops:
+                        tables[record.device] = _op_arrays(record)
+                    derived, summary = summarize(tables[record.device]) if record.ops else ({}, {})
+                    numbers.append(record.device)
+                    facts.append(derived | dict(record.facts))
+                    summaries.append(summary)
+                self._grow(repeat + 1, max((len(table["kind"]) for table in tables.values()), default=0))
+                self._write_ops(repeat, tables)
+            unknown = np.full(len(KINDS), np.nan)
+            columns = {
+                f"summary/{name}": np.array([summary.get(name, unknown) for summary in summaries])
+                for name in SUMMARY_VARIABLES
+            } | {name: _filled([row.get(name) for row in facts], variable) for name, variable in PASS_VARIABLES.items()}
+            status = {"status": columns.pop("status")}
+            self._put(numbers, repeat, columns)
+            self._put(numbers, repeat, status)
+            self._commit()
+
+    def _write_ops(self, repeat: int, tables: Mapping[int, Mapping[str, NDArray[Any]]]) -> None:
+        blocks = {}
+        for name in {name for table in tables.values() for name in table}:
+            variable = OP_VARIABLES[name]
+            blocks[name] = np.full((len(tables), self._ops), variable.fill, variable.dtype)
+            for row, table in zip(blocks[name], tables.values(), strict=True):
+                row[: len(table[name])] = table[name]
+        self._put(list(tables), repeat, blocks)
+
+    def _put(self, devices: list[int], repeat: int, values: Mapping[str, NDArray[Any]]) -> None:
+        async def put(array: zarr.AsyncArray[Any], rows: NDArray[Any]) -> None:
+            span = slice(devices[0], devices[-1] + 1)
+            if len(devices) < span.stop - span.start:
+                whole = np.array(await array.getitem((span, repeat)))
+                whole[np.array(devices) - span.start] = rows
+                rows = whole
+            await array.setitem((span, repeat), rows)
+
+        together(*(put(self._arrays[name].async_array, rows) for name, rows in values.items() if len(rows)))
+
+    def _grow(self, repeats: int, ops: int) -> None:
+        self._repeats, self._ops = max(self._repeats, repeats), max(self._ops, ops)
+        sizes = {"repeat": self._repeats, "op": self._ops}
+        resized = []
+        for array in self._arrays.values():
+            dimensions = array.metadata.dimension_names  # type: ignore[union-attr]
+            shape = tuple(sizes.get(str(name), size) for name, size in zip(dimensions or (), array.shape, strict=True))
+            if shape != array.shape:
+                resized.append(array.async_array.resize(shape, delete_outside_chunks=False))
+        together(*resized)
+
+    def update(self, **attributes: Any) -> None:
+        with self._writing():
+            zarr.open_group(self._root, mode="r+").update_attributes(attributes)
+
+    def finish(self) -> Path:
+        """Mark the store complete, and move it to its final place."""
+        self.update(complete=True)
+        self._output.publish()
+        self.path = self._root = self._output.path
+        return self.path
+
+    def _commit(self) -> None:
+        zarr.consolidate_metadata(self._root)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
+                yield
+        except OSError as error:
+            raise write_error(self.path, error) from None
+
+
+def _op_arrays(record: Record) -> dict[str, NDArray[Any]]:
+    shape = np.shape(record.ops["kind"])
+    return {
+        name: np.broadcast_to(np.asarray(record.ops.get(name, variable.fill), variable.dtype), shape)
+        for name, variable in OP_VARIABLES.items()
+    }
+
+
+def _filled(values: Column, variable: Variable) -> NDArray[Any]:
+    known = [variable.fill if value is None else value for value in values]
+    if variable.dtype == "str":
+        # A path or host name may hold bytes that are no UTF-8.
+        return np.array([text if text.isascii() else printable(text) for text in map(str, known)], object)
+    return np.array(known, variable.dtype)
+
+
+def _inferred(name: str, values: Column) -> Variable:
+    textual = any(isinstance(value, str) for value in values)
+    return Variable("str", name, "") if textual else Variable("float64", name)
