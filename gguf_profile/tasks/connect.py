@@ -1,0 +1,77 @@
+"""Gets a client: of a cluster started for the run, of a standing one, or of the user's own."""
+
+import contextlib
+import os
+import socket
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from gguf_profile.config import Config
+from gguf_profile.errors import ProfileError
+from gguf_profile.progress import Progress
+from gguf_profile.signals import Interrupt
+from gguf_profile.tasks.cluster import await_cluster
+from gguf_profile.tasks.local import Keys, Launch, launched
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_CONNECT_SECONDS = 10
+
+
+@contextlib.contextmanager
+def local_client(config: Config, dashboard: str, progress: Progress, interrupt: Interrupt) -> Iterator["Client"]:
+    launch = Launch(
+        node=socket.gethostname(),
+        dashboard=dashboard,
+        backend=config.backend,
+        devices=config.devices,
+        device_ids=config.device_ids,
+    )
+    with launched(launch) as launcher:
+        # These load while the launcher does.
+        import gguf_profile.tasks.job  # noqa: F401
+
+        where = launcher.message(interrupt)
+        progress.say(f"Dashboard: {where['dashboard']}")
+        with _client(where["address"], Keys(*where["keys"]), "Set GGUF_PROFILE_DEBUG=1 to see why.") as client:
+            yield client
+
+
+@contextlib.contextmanager
+def cluster_client(
+    directory: str | os.PathLike[str], config: Config, progress: Progress, interrupt: Interrupt
+) -> Iterator["Client"]:
+    cluster = await_cluster(directory, config.wait, progress, interrupt)
+    remedy = f"Check that `gguf-profile cluster start` is running, and that {directory} is the folder that it wrote."
+    with _client(cluster.address, cluster.keys, remedy) as client:
+        progress.say(f"Dashboard, on the scheduler's node: {cluster.dashboard}")
+        yield client
+
+
+@contextlib.contextmanager
+def scheduler_client(address: str, progress: Progress) -> Iterator["Client"]:
+    remedy = "Check the address, and Dask's TLS settings (distributed.comm.tls) if it uses them."
+    with _client(address, None, remedy) as client:
+        progress.say(f"Dashboard: {client.dashboard_link}")
+        yield client
+
+
+@contextlib.contextmanager
+def _client(address: str, keys: Keys | None, remedy: str) -> Iterator["Client"]:
+    from distributed import Client
+
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(?s).*Mismatched versions")
+            security = keys.security() if keys else None
+            client = Client(address, security=security, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        cause = str(error.__cause__ or error).rpartition(">: ")[2]
+        raise ProfileError(f"Cannot connect to the Dask scheduler at {address}: {cause}. {remedy}") from None
+    try:
+        yield client
+    finally:
+        with contextlib.suppress(OSError):
+            client.close(timeout=2)

@@ -1,0 +1,136 @@
+"""A run from first contact with the cluster to the finished store."""
+
+import contextlib
+import pkgutil
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from distributed import Client
+
+from gguf_profile.config import Config
+from gguf_profile.errors import ProfileError
+from gguf_profile.output import Output
+from gguf_profile.plan import merge_ranges, range_bytes
+from gguf_profile.progress import Progress
+from gguf_profile.signals import Interrupt
+from gguf_profile.tasks import hub
+from gguf_profile.tasks.fleet import Fleet, SchedulerLost
+from gguf_profile.tasks.messages import Planned
+from gguf_profile.tasks.passes import LeftOut, Passes, turns
+from gguf_profile.tasks.preflight import Deployment, deploy, plan_and_check
+from gguf_profile.tasks.recorder import Recorder
+from gguf_profile.tasks.roster import VERSION_NAME, Seat, by_node, by_worker, find_workers, seat_devices
+from gguf_profile.tasks.session import Session
+from gguf_profile.text import counted, listed
+from gguf_profile.units import format_size
+from gguf_profile.version import __version__
+
+
+def run_job(
+    client: Client, model: str, config: Config, output: Output, progress: Progress, interrupt: Interrupt
+) -> tuple[Path, ProfileError | None]:
+    """Returns the store, and the error that left it incomplete. An error before there is a store is raised."""
+    with deployed(client, model, config, progress, interrupt) as (deployment, notes):
+        config, planned = plan_and_check(deployment, config)
+        intents = config.intents
+        groups = turns(deployment.seats, config.schedule)
+        progress.say(_announcement(deployment.seats, planned, groups, len(intents), config))
+        init_ns = deployment.fleet.step("initialise", Session.ready, dict.fromkeys(planned, ()))
+        recorder = Recorder(output, deployment, config, planned, init_ns)
+        try:
+            recorder.note(*notes, *(note for plan in planned.values() for note in plan.notes))
+            _measure(Passes(deployment, config, planned, progress), recorder, intents, groups, progress)
+            return recorder.writer.finish(), None
+        except ProfileError as error:
+            # A full disk may refuse even this; the store then still says that it is incomplete.
+            with contextlib.suppress(ProfileError):
+                recorder.writer.update(failure=str(error))
+            return recorder.writer.path, error
+
+
+@contextlib.contextmanager
+def deployed(
+    client: Client, model: str, config: Config, progress: Progress, interrupt: Interrupt
+) -> Iterator[tuple[Deployment, list[str]]]:
+    """Have the cluster alone, with the model open on its workers; leave it as it was. Also gives notes."""
+    fleet = Fleet(client, interrupt, config.stall_timeout)
+    _check_scheduler(fleet)
+    with _claimed(fleet, config, progress), contextlib.closing(fleet):
+        nodes, notes = find_workers(fleet, config, progress)
+        seats = seat_devices(fleet, nodes, config)
+        if settings := list(dict.fromkeys(text for seat in seats for text in seat.identity.disturbances)):
+            notes.append(f"The Dask workers have settings that disturb timing: {listed(settings)}.")
+        yield deploy(fleet, seats, model, config), notes
+
+
+def _check_scheduler(fleet: Fleet) -> None:
+    try:
+        version = fleet.on_scheduler(pkgutil.resolve_name, VERSION_NAME)
+    except ImportError:
+        version = "not installed"
+    if version != __version__:
+        raise ProfileError(
+            f"This is gguf-profile {__version__}, unlike on the scheduler ({version}). Install it there."
+        )
+
+
+@contextlib.contextmanager
+def _claimed(fleet: Fleet, config: Config, progress: Progress) -> Iterator[None]:
+    deadline, said = time.monotonic() + config.wait, False
+    while not fleet.on_scheduler(hub.claim, fleet.client.id, fleet.run):
+        fleet.interrupt.check()
+        if time.monotonic() >= deadline:
+            raise ProfileError(f"Another run still has this cluster after {config.wait:g} s. Raise --wait.")
+        if not said:
+            progress.say("Waiting for another run on this cluster to end.")
+            said = True
+        time.sleep(0.25)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(SchedulerLost):
+            fleet.on_scheduler(hub.unclaim, fleet.client.id, fleet.run)
+
+
+def _announcement(
+    seats: Sequence[Seat], planned: Mapping[str, Planned], groups: list[list[Seat]], repeats: int, config: Config
+) -> str:
+    read = repeats * sum(
+        range_bytes(merge_ranges(planned[address].ranges for address in by_worker(node)))
+        for group in groups
+        for node in by_node(group).values()
+    )
+    sample = "A sample: " if any(plan.sample for plan in planned.values()) else ""
+    backend = "host (RAM, no GPU)" if seats[0].survey.backend == "host" else seats[0].survey.backend
+    return (
+        f"{sample}{counted(repeats * len(groups), 'pass', 'passes')} on {counted(len(seats), 'device')} of "
+        f"{backend} will read {'at most ' if config.time_limit else ''}{format_size(read)} of the model in all."
+    )
+
+
+def _measure(
+    passes: Passes, recorder: Recorder, intents: list[str], groups: list[list[Seat]], progress: Progress
+) -> None:
+    repeat = 0
+    reasons: dict[str, str] = {}
+    for index, intent in enumerate(intents):
+        stored = False
+        for turn, seats in enumerate(groups):
+            if intent in reasons:
+                break
+            try:
+                measured = passes.measure(seats, intent, index * len(groups) + turn + 1, len(intents) * len(groups))
+            except LeftOut as reason:
+                reasons[intent] = f"{intent.capitalize()} passes were left out: {reason}."
+                progress.say(reasons[intent])
+                recorder.note(reasons[intent])
+                break
+            if measured.offsets:
+                recorder.record(measured, repeat, turn)
+                stored = True
+            if measured.error:
+                raise measured.error
+        repeat += stored
+    if not repeat:
+        raise ProfileError(f"No pass could run. {' '.join(reasons.values())} Try another --cache, or --max-bytes.")

@@ -1,0 +1,120 @@
+"""Everything that can refuse a run, done before any allocation."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gguf_profile.config import Config
+from gguf_profile.errors import ProfileError
+from gguf_profile.model import Model
+from gguf_profile.plan import range_bytes
+from gguf_profile.tasks.fleet import Fleet
+from gguf_profile.tasks.messages import Failure, Opened, Planned
+from gguf_profile.tasks.roster import Seat, by_node, by_worker, describe
+from gguf_profile.tasks.session import Session
+from gguf_profile.text import listed
+from gguf_profile.units import format_size
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """Workers that have opened the same model and their devices."""
+
+    fleet: Fleet
+    seats: Sequence[Seat]
+    opened: Mapping[str, Opened]
+    model: Model
+
+    def free_bytes(self, seat: Seat) -> int | None:
+        memory = self.opened[seat.address].memory[seat.number]
+        return memory.free_bytes if memory else None
+
+
+def deploy(fleet: Fleet, seats: Sequence[Seat], path: str, config: Config) -> Deployment:
+    processes = Counter(gpu for gpu, _ in {(_gpu(seat), seat.address) for seat in seats})
+    arguments = {
+        address: (path, config, {seat.number: seat.info for seat in group}, processes[_gpu(group[0])])
+        for address, group in by_worker(seats).items()
+    }
+    opened = fleet.step("read header", Session.open, arguments)
+    _check_same_model(seats, opened, path)
+    busy = [
+        f"{describe([seat])}: {evidence}"
+        for seat in seats
+        if (evidence := opened[seat.address].other_jobs.get(seat.number))
+    ]
+    if busy:
+        raise ProfileError(
+            f"Another job is using {listed(busy, 3)}. A run would disturb it and be disturbed. "
+            "Pick other GPUs with --device-ids, or pass --allow-busy."
+        )
+    (model,) = fleet.step("list tensors", Session.model, {seats[0].address: ()}).values()
+    return Deployment(fleet, seats, opened, model)
+
+
+def _gpu(seat: Seat) -> tuple[str, str | None, int]:
+    return seat.node, seat.info.pci_bus_id, seat.info.ordinal
+
+
+def _check_same_model(seats: Sequence[Seat], opened: Mapping[str, Opened], path: str) -> None:
+    holders: dict[str, dict[str, None]] = defaultdict(dict)
+    for seat in seats:
+        holders[opened[seat.address].fingerprint][seat.node] = None
+    usual, *others = sorted(holders.values(), key=len, reverse=True)
+    if others:
+        odd = [node for nodes in others for node in nodes]
+        raise ProfileError(
+            f"{path} on {listed(odd)} is not the same model as on {listed(list(usual), 3)}: the fingerprints differ. "
+            "Copy it again, or leave those nodes out with --exclude."
+        )
+
+
+def plan_and_check(deployment: Deployment, config: Config) -> tuple[Config, dict[str, Planned]]:
+    """Have each worker plan its load, and refuse one that does not fit. Also returns the configuration in effect."""
+    nodes = by_node(deployment.seats)
+    free = {node: [deployment.free_bytes(seat) for seat in seats] for node, seats in nodes.items()}
+    arguments = {seat.address: (config, free[seat.node]) for seat in deployment.seats}
+    planned = deployment.fleet.step("plan", Session.plan, arguments)
+    _check_device_memory(deployment, planned)
+    for node, seats in nodes.items():
+        _check_host_memory(node, [planned[address] for address in by_worker(seats)], config)
+    _check_dask_limits(deployment, planned)
+    return config, planned
+
+
+def _check_device_memory(deployment: Deployment, planned: Mapping[str, Planned]) -> None:
+    sharers = defaultdict(list)
+    for seat in deployment.seats:
+        sharers[_gpu(seat)].append(seat)
+    for seats in sharers.values():
+        needed = sum(planned[seat.address].allocated_bytes[seat.number] for seat in seats)
+        free = [size for seat in seats if (size := deployment.free_bytes(seat)) is not None]
+        if free and needed > min(free):
+            shared = f" for the {len(seats)} devices that share it" if len(seats) > 1 else ""
+            raise ProfileError(
+                f"The model does not fit {describe(seats[:1])}: it needs {format_size(needed)}{shared}, and "
+                f"{format_size(min(free))} is free. Take a sample with --max-bytes, or use a smaller model."
+            )
+
+
+def _check_host_memory(node: str, plans: Sequence[Planned], config: Config) -> None:
+    needed, room = sum(plan.host_bytes for plan in plans), min(plan.room for plan in plans)
+    if needed > room.bytes:
+        remedy = "drop --verify, which on host keeps every byte" if config.verify else "allow it more memory"
+        raise ProfileError(
+            f"The buffers do not fit in RAM on {node}: they need {format_size(needed)}, and {room.limited_by} has "
+            f"{format_size(room.bytes)} available. Use fewer --devices, take a sample with --max-bytes, or {remedy}."
+        )
+
+
+def _check_dask_limits(deployment: Deployment, planned: Mapping[str, Planned]) -> None:
+    """Dask counts mapped pages of the model as a worker's own memory, and would pause or kill it."""
+    failures = {}
+    for seat in deployment.seats:
+        plan, limit = planned[seat.address], seat.identity.memory_limit
+        if limit and (needed := plan.resident_bytes + plan.host_bytes + range_bytes(plan.ranges)) > limit:
+            failures[seat.address] = Failure(
+                f"Dask pauses its worker at {format_size(limit)}, and with the mapped model it would reach "
+                f"{format_size(needed)}. Start the workers with --memory-limit 0"
+            )
+    deployment.fleet.raise_failures(failures)

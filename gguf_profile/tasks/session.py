@@ -1,0 +1,196 @@
+"""One worker's part in one run. Each public method that returns a message is the body of a Dask task."""
+
+import contextlib
+import functools
+import os
+import queue
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+from gguf_profile.config import Config
+from gguf_profile.devices import Device, DeviceInfo, open_backend, topology
+from gguf_profile.devices.busy import other_job
+from gguf_profile.devices.ram import available_ram
+from gguf_profile.errors import ProfileError
+from gguf_profile.model import Model, fingerprint, read_model
+from gguf_profile.plan import Ranges, file_ranges, plan_load
+from gguf_profile.replay import Replay, Timings, cache, function_names, initialize
+from gguf_profile.tasks.evidence import Evidence, setting_facts
+from gguf_profile.tasks.messages import Ended, Opened, Planned, Residency, Survey
+
+_STORED_PREFIXES = ("HIP_", "HSA_", "GPU_", "ROCR_")
+_SECRET_WORDS = ("TOKEN", "SECRET", "PASSWORD", "KEY", "CREDENTIAL")
+
+_backend = functools.cache(open_backend)
+
+
+class Session:
+    def __init__(self) -> None:
+        self.replay: Replay | None = None
+        self.evidence = Evidence({})
+        self.waiting = False
+        self._stopped = False
+        self._start: queue.SimpleQueue[int] = queue.SimpleQueue()
+        self._devices: dict[int, Device] = {}
+        self._undo = contextlib.ExitStack()
+        self._init_ns = 0
+        self._fresh = _backend.cache_info().currsize == 0
+
+    @contextlib.contextmanager
+    def _initialising(self) -> Iterator[None]:
+        begun = time.monotonic_ns()
+        yield
+        self._init_ns += time.monotonic_ns() - begun
+
+    def survey(self, backend: str) -> Survey:
+        with self._initialising():
+            self._backend = _backend(backend)
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if (name.startswith(_STORED_PREFIXES) or name == "CUDA_VISIBLE_DEVICES")
+            and not any(word in name for word in _SECRET_WORDS)
+        }
+        found = self._backend
+        return Survey(found.name, found.devices(), function_names(found), found.version(), environment)
+
+    def open(self, path: str, config: Config, devices: Mapping[int, DeviceInfo], sharing: int) -> Opened:
+        """Read the header, move next to the first device, and open them all. Nothing is allocated."""
+        self._model = read_model(path)
+        cpus = topology.usable_cpus(next(iter(devices.values())).numa_node)
+        self._undo.callback(_bind, os.sched_getaffinity(0))
+        _bind(cpus)
+        memory, other_jobs = {}, {}
+        for number, info in devices.items():
+            with self._initialising():
+                self._devices[number] = device = self._backend.open(info.ordinal)
+            self._undo.callback(_close, device)
+            memory[number] = device.memory()
+            if not config.allow_busy and (evidence := other_job(self._backend, info, memory[number], sharing)):
+                other_jobs[number] = evidence
+        self.evidence = Evidence(devices)
+        facts = setting_facts(self._model, cpus)
+        return Opened(fingerprint(self._model), sorted(cpus), self._backend.drives_gpu(), memory, other_jobs, facts)
+
+    def model(self) -> Model:
+        return self._model
+
+    def plan(self, config: Config, free_bytes: Sequence[int | None]) -> Planned:
+        self._config = config
+        plan = plan_load(self._model, config, free_bytes, list(self._devices))
+        self._ops = plan.ops
+        self._allocations = {number: plan.allocations(number)["bytes"].tolist() for number in self._devices}
+        windows = sum(
+            device.host_bytes(self._allocations[number], config.verify) for number, device in self._devices.items()
+        )
+        return Planned(
+            allocated_bytes={number: sum(sizes) for number, sizes in self._allocations.items()},
+            copied_bytes=sum(int(plan.copies(number)["bytes"].sum()) for number in self._devices),
+            most_ops=max(int((plan.ops["device"] == number).sum()) for number in self._devices),
+            ranges=file_ranges(self._model, plan.ops),
+            host_bytes=windows + plan.staging_bytes,
+            room=available_ram(),
+            resident_bytes=psutil.Process().memory_info().rss,
+            sample=plan.sample,
+            notes=plan.notes,
+        )
+
+    def ready(self) -> int | None:
+        """Returns the time that initialisation took: unknown, where an earlier run had paid for it."""
+        for number, device in self._devices.items():
+            with self._initialising():
+                initialize(device)
+            device.reserve(self._allocations[number], self._config.verify)
+        return self._init_ns if self._fresh and self._backend.name != "host" else None
+
+    def residency(self, ranges: Ranges, evict: bool) -> Residency:
+        if evict:
+            cache.evict(self._model)
+        return Residency(cache.resident_fraction(self._model, ranges), available_ram())
+
+    def load(self) -> None:
+        """Wait at the barrier, then replay. `finish` follows once every device has ended."""
+        self._failure = None
+        self.replay = replay = Replay(self._model, self._ops, self._devices)
+        self.evidence.prepare()
+        self.waiting = True
+        start_ns = self._start.get()
+        self.waiting = False
+        if not self._stopped:
+            limit = self._config.time_limit
+            try:
+                with self.evidence.gathering():
+                    replay.run(start_ns, int(limit * 1e9) if limit else None)
+            except ProfileError as error:
+                self._failure = str(error)
+                raise
+
+    def start(self, start_ns: int) -> None:
+        self._start.put(start_ns)
+
+    def stop(self) -> None:
+        self._stopped = True
+        if self.replay:
+            self.replay.stop()
+        self.start(0)
+
+    def finish(self, verify: bool) -> Ended:
+        """Verify, free and unmap: none of it may overlap another device's timing."""
+        assert self.replay is not None
+        verified = None
+        if verify and not self._stopped and not self._failure:
+            try:
+                self.replay.verify()
+                verified = True
+            except ProfileError as error:
+                verified, self._failure = False, str(error)
+        ended = self.ended(verified)
+        if ended.timed_out:
+            # Later passes take the same sample, which is also all that a warm one would find cached.
+            self._ops = self.replay.ops[: self.replay.ops_done]
+        # After a failed call the runtime may refuse to free, which would only hide the first error.
+        with contextlib.suppress(*([ProfileError] if self._failure else [])):
+            self.replay.release()
+        return ended
+
+    def ended(self, verified: bool | None = None) -> Ended:
+        """The pass so far. Safe beside a copy that hangs."""
+        assert self.replay is not None
+        timings = self.replay.timings()
+        all_done = len(timings.ops) == len(self.replay.ops)
+        timed_out = not all_done and not self._stopped and not self._failure
+        return Ended(
+            whole=(all_done or timed_out) and not self._failure,
+            timed_out=timed_out,
+            ranges=file_ranges(self._model, timings.ops),
+            copied_bytes=self.replay.bytes_done,
+            seconds=float((timings.start_ns + timings.duration_ns).max(initial=0)) / 1e9,
+            failure=self._failure,
+            verified=verified,
+            facts=self.evidence.facts,
+        )
+
+    def take_timings(self) -> Timings:
+        assert self.replay is not None
+        return self.replay.timings()
+
+    def close(self) -> None:
+        """Leave the process as it was found."""
+        with contextlib.suppress(ProfileError), self._undo:
+            if self.replay:
+                self.replay.release()
+
+
+def _close(device: Device) -> None:
+    device.select()
+    device.close()
+
+
+def _bind(cpus: set[int]) -> None:
+    """Affinity belongs to threads, and the runtime has some of its own."""
+    for thread in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), cpus)
