@@ -1,0 +1,48 @@
+"""Time how a GGUF model loads onto GPUs. docs/python.md describes the API."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from gguf_profile.errors import ProfileError, UsageError
+from gguf_profile.version import __version__
+
+if TYPE_CHECKING:
+    from gguf_profile.api import IncompleteRun, Interrupted, profile, profiling
+    from gguf_profile.devices.inventory import list_devices
+    from gguf_profile.model import read_model, synthesize
+    from gguf_profile.planning import plan_model
+    from gguf_profile.run import Run, compare, open_run
+    from gguf_profile.tasks.cluster import join_cluster, start_cluster
+
+__all__ = [
+    "IncompleteRun",
+    "Interrupted",
+    "ProfileError",
+    "Run",
+    "UsageError",
+    "__version__",
+    "compare",
+    "join_cluster",
+    "list_devices",
+    "open_run",
+    "plan_model",
+    "profile",
+    "profiling",
+    "read_model",
+    "start_cluster",
+    "synthesize",
+]
+
+# Lightest first, so that a name loads no more than it must.
+_HOMES = ("model", "planning", "devices.inventory", "tasks.cluster", "api", "run")
+
+
+def __getattr__(name: str) -> Any:
+    for home in _HOMES if name in __all__ else ():
+        if found := getattr(importlib.import_module(f"{__name__}.{home}"), name, None):
+            return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from gguf_profile.cli import main
+
+main()

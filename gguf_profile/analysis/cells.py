@@ -1,0 +1,122 @@
+"""One or more stores as a flat table, with a row, or cell, for each device in each pass."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gguf_profile.errors import ProfileError
+from gguf_profile.plan import Kind
+from gguf_profile.replay.cache import common_label
+from gguf_profile.store import Status, Store
+
+Array = NDArray[Any]
+GROUPS = ("cold", "partial", "unknown, meant cold", "warm", "unknown, meant warm", "unknown")
+"""Passes are summed up only with their like. Where the cache was not measured, the intent keeps them apart."""
+
+
+def group_name(cache: str, intent: str) -> str:
+    return f"unknown, meant {intent}" if cache == "unknown" and intent else cache
+
+
+class Cells:
+    """`cells[name]` is a pass or summary variable by cell, and `cells.of_devices(name)` a device variable."""
+
+    def __init__(self, stores: Sequence[Store]) -> None:
+        self.stores = stores
+        self._cache: dict[str, Array] = {}
+        self._present = [store.read("status") != Status.NOT_RUN.value for store in stores]
+        places = [np.nonzero(present) for present in self._present]
+        self.store = np.concatenate([np.full(len(rows), index) for index, (rows, _) in enumerate(places)])
+        self.row = np.concatenate([rows for rows, _ in places])
+        """The device's number in its own store."""
+        self.repeat = np.concatenate([repeats for _, repeats in places])
+        self.numbers = numbers = _join_devices(stores)
+        self.device = np.concatenate([number[rows] for number, (rows, _) in zip(numbers, places, strict=True)])
+        self._first_seen = np.unique(np.concatenate(numbers), return_index=True)[1]
+        self.device_count = len(self._first_seen)
+        keys = np.column_stack([self.store, self.repeat, np.nan_to_num(self["turn"]).astype(int)])
+        self.pass_of = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
+        self.passes = _members(self.pass_of)
+        """The cells of each pass, in the order that the passes ran."""
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self._cache:
+            parts = [store.read(name)[present] for store, present in zip(self.stores, self._present, strict=True)]
+            self._cache[name] = np.concatenate(parts)
+        return self._cache[name]
+
+    def of_devices(self, name: str) -> Array:
+        if (key := f"device {name}") not in self._cache:
+            self._cache[key] = np.concatenate([store.read(name) for store in self.stores])[self._first_seen]
+        return self._cache[key]
+
+    @cached_property
+    def hosts(self) -> list[str]:
+        return list(dict.fromkeys(self.of_devices("host").tolist()))
+
+    @cached_property
+    def node_of_device(self) -> Array:
+        numbers = {host: number for number, host in enumerate(self.hosts)}
+        return np.array([numbers[host] for host in self.of_devices("host").tolist()])
+
+    @cached_property
+    def devices_of_node(self) -> list[list[int]]:
+        return [members.tolist() for members in _members(self.node_of_device)]
+
+    @cached_property
+    def done(self) -> Array:
+        return np.asarray(self["status"] == Status.DONE.value)
+
+    @cached_property
+    def group(self) -> Array:
+        """By each device's own cache state."""
+        pairs = zip(self["cache"].tolist(), self["intent"].tolist(), strict=True)
+        return np.array([group_name(cache or "unknown", intent) for cache, intent in pairs], str)
+
+    @cached_property
+    def groups(self) -> list[str]:
+        present = set(self.group[self.done].tolist())
+        return [name for name in GROUPS if name in present]
+
+    @cached_property
+    def copied_bytes(self) -> Array:
+        return self["summary/bytes"][:, Kind.COPY]
+
+    def of_group(self, group: str) -> Array:
+        """Which cells count towards a group's statistics."""
+        return np.asarray(self.done & (self.group == group))
+
+    def pass_cache(self, members: Array) -> str:
+        return common_label(cache or "unknown" for cache in self["cache"][members].tolist())
+
+
+def _members(owner: Array) -> list[Array]:
+    """For each owner from 0 up, the places at which it stands."""
+    return np.split(np.argsort(owner, kind="stable"), np.bincount(owner).cumsum()[:-1]) if len(owner) else []
+
+
+def _join_devices(stores: Sequence[Store]) -> list[Array]:
+    """Each store's devices as numbers of the whole. Runs on the same devices give those devices more passes."""
+    numbers: dict[tuple[str, str, int], int] = {}
+    sets: dict[str, tuple[Store, set[tuple[str, str, int]]]] = {}
+    joined = []
+    for store in stores:
+        seen: Counter[tuple[str, str]] = Counter()
+        keys = []
+        for place in zip(store.read("host").tolist(), store.read("pci_bus_id").tolist(), strict=True):
+            keys.append((*place, seen[place]))
+            seen[place] += 1
+        own = set(keys)
+        for other, theirs in sets.values():
+            if own != theirs and (shared := own & theirs):
+                raise ProfileError(
+                    f"{other.path} and {store.path} share some devices of {min(shared)[0]} but not all, so those "
+                    "loaded beside different neighbours. Report them apart, or use `gguf-profile compare`."
+                )
+        sets[str(min(own))] = (store, own)
+        joined.append(np.array([numbers.setdefault(key, len(numbers)) for key in keys]))
+    return joined

@@ -1,0 +1,125 @@
+"""Whether one run is slower than another, and the gate that rests on it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from gguf_profile.analysis.cells import GROUPS, Cells
+from gguf_profile.analysis.likeness import Difference, differences
+from gguf_profile.analysis.loads import list_passes, sum_up_loads
+from gguf_profile.analysis.stats import student_t
+from gguf_profile.store import Store
+
+MIN_PASSES = 3
+CONFIDENCE = 0.95
+
+Gate = Literal["passed", "tripped", "undecided"]
+
+
+@dataclass(frozen=True)
+class Change:
+    """`base` and `new` are geometric means. `change` is new / base - 1, between `low` and `high`."""
+
+    cache: str
+    base_n: int
+    new_n: int
+    base: float | None
+    new: float | None
+    change: float | None = None
+    low: float | None = None
+    high: float | None = None
+    gate: Gate | None = None
+
+
+@dataclass(frozen=True)
+class Side:
+    store: str
+    backend: str | None
+    gpu_measured: bool | None
+    complete: bool
+    sample: bool
+
+
+@dataclass(frozen=True)
+class Comparison:
+    base: Side
+    new: Side
+    unit: str
+    """ "seconds", or "seconds per GB" where either run is a sample."""
+    changes: list[Change]
+    differences: list[Difference]
+    max_slowdown: float | None
+    gate: Gate | None
+    reason: str | None
+
+
+def compare_times(cache: str, base: Sequence[float], new: Sequence[float], limit: float | None) -> Change:
+    """Welch's interval on the logarithms, since timing noise multiplies."""
+    logs = [np.log(side) for side in (base, new)]
+    before, after = (math.exp(side.mean()) if len(side) else None for side in logs)
+    change = after / before - 1 if before and after else None
+    if change is None or min(len(base), len(new)) < MIN_PASSES:
+        # The lone cold pass of a default run is context. It could never decide, so it does not hold the gate up.
+        gated = limit is not None and max(len(base), len(new)) > 1
+        return Change(cache, len(base), len(new), before, after, change, gate="undecided" if gated else None)
+    variances = [max(float(side.var(ddof=1)), 1e-18) / len(side) for side in logs]
+    degrees = sum(variances) ** 2 / sum(v**2 / (len(side) - 1) for v, side in zip(variances, logs, strict=True))
+    margin = student_t(degrees, (1 + CONFIDENCE) / 2) * math.sqrt(sum(variances))
+    low, high = (math.expm1(math.log1p(change) + sign * margin) for sign in (-1, 1))
+    gate: Gate | None = None
+    if limit is not None:
+        gate = "tripped" if low > limit else "passed" if high <= limit else "undecided"
+    return Change(cache, len(base), len(new), before, after, change, low, high, gate)
+
+
+def decide(changes: Sequence[Change], limit: float) -> tuple[Gate, str]:
+    def those(gate: Gate) -> str:
+        return " and ".join(change.cache for change in changes if change.gate == gate)
+
+    if slower := those("tripped"):
+        return ("tripped", f"The {slower} load is more than {limit * 100:g}% slower, beyond what the noise explains.")
+    if those("undecided") or not those("passed"):
+        return "undecided", (
+            f"There are too few {those('undecided') or 'whole'} passes to tell whether the load is more than "
+            f"{limit * 100:g}% slower. Run more on both sides, with --repeats and --cold-repeats."
+        )
+    return "passed", f"The {those('passed')} load is not more than {limit * 100:g}% slower."
+
+
+def compare_runs(base: Store, new: Store, max_slowdown: float | None = None) -> Comparison:
+    sides = [_side(store) for store in (base, new)]
+    per_byte = any(side.sample for side in sides)
+    before, after = (_times(store, per_byte) for store in (base, new))
+    changes = [
+        compare_times(group, before.get(group, []), after.get(group, []), max_slowdown)
+        for group in GROUPS
+        if group in before | after
+    ]
+    gate, reason = (None, None) if max_slowdown is None else decide(changes, max_slowdown)
+    if gate and len({(side.backend, side.gpu_measured) for side in sides}) > 1:
+        gate, reason = ("undecided", "The runs did not use the same back end. Measure both on the same kind of device.")
+    unit = "seconds per GB" if per_byte else "seconds"
+    return Comparison(sides[0], sides[1], unit, changes, differences(base, new), max_slowdown, gate, reason)
+
+
+def _side(store: Store) -> Side:
+    said = store.attributes
+    return Side(
+        str(store.path), said.get("backend"), said.get("gpu_measured"), said["complete"], bool(said.get("sample"))
+    )
+
+
+def _times(store: Store, per_byte: bool) -> dict[str, list[float]]:
+    cells = Cells([store])
+    passes = list_passes(cells, serial=False)
+    return {
+        load.cache: [
+            one.seconds / (one.bytes / 1e9 if per_byte and one.bytes else 1)
+            for one in map(passes.__getitem__, load.passes)
+            if one.seconds and (one.bytes or not per_byte)
+        ]
+        for load in sum_up_loads(cells, passes)
+    }

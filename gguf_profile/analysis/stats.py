@@ -1,0 +1,65 @@
+"""Small statistics that the rest shares."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Spread:
+    median: float
+    min: float
+    max: float
+
+
+@dataclass(frozen=True)
+class Percentiles:
+    p50: float
+    p95: float
+    max: float
+
+
+def known(value: Any) -> float | None:
+    return None if value is None or not math.isfinite(value) else float(value)
+
+
+def whole(value: Any) -> int | None:
+    return None if known(value) is None else round(float(value))
+
+
+def ratio(numerator: float | None, denominator: float | None) -> float | None:
+    return known(numerator / denominator) if numerator is not None and denominator else None
+
+
+def spread(values: Sequence[float | None]) -> Spread | None:
+    numbers = [value for value in values if value is not None]
+    if not numbers or len(numbers) < len(values):
+        return None
+    return Spread(float(np.median(numbers)), min(numbers), max(numbers))
+
+
+def percentiles(values: Floats) -> Percentiles | None:
+    values = values[~np.isnan(values)]
+    return Percentiles(*np.percentile(values, [50, 95, 100]).tolist()) if len(values) else None
+
+
+def medians_by(groups: NDArray[Any], values: Floats, count: int) -> Floats:
+    """The median of the known values in each of `count` groups; NaN where there are none."""
+    groups, values = groups[~np.isnan(values)], values[~np.isnan(values)]
+    ordered = np.r_[values[np.lexsort((values, groups))], np.nan]
+    sizes = np.bincount(groups, minlength=count)
+    starts = sizes.cumsum() - sizes
+    return np.where(sizes > 0, (ordered[starts + (sizes - 1) // 2] + ordered[starts + sizes // 2]) / 2, np.nan)
+
+
+def student_t(degrees: float, probability: float) -> float:
+    # SciPy is slow to import, and most runs never get here.
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees, probability))

@@ -1,0 +1,119 @@
+"""Nodes and devices that are slower than their peers by more than the noise explains.
+
+Peers have the same GPU model and PCIe link. What is compared is the logarithm of each one's median rate, against
+the peers' median, in units of their median absolute deviation (Iglewicz and Hoaglin's modified z-score).
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gguf_profile.analysis.cells import Array, Cells
+from gguf_profile.analysis.places import main_group
+from gguf_profile.analysis.stats import Floats, medians_by, student_t
+from gguf_profile.plan import Kind
+from gguf_profile.text import parse_spans
+
+FALSE_ALARMS = 0.01
+"""The chance of accusing anything in a healthy run, shared among all that is tested."""
+MIN_SLOWDOWN = 1.15
+# Workers that share cores finish in whatever order the kernel favours, and it tends to favour the same ones.
+MIN_SLOWDOWN_CROWDED = 2.5
+_MIN_PEERS = 3
+_MAD_TO_SIGMA = 1.4826
+_MAD_EFFICIENCY = 0.37
+
+
+@dataclass(frozen=True)
+class Straggler:
+    """A whole node, or else one device."""
+
+    cache: str
+    host: str
+    devices: list[int]
+    whole_node: bool
+    gb_per_s: float
+    peers_gb_per_s: float
+    peers: int
+
+
+def crowded_nodes(cells: Cells) -> Array:
+    """By node: whether some pass had more workers at once than the CPUs that they were bound to."""
+    cpus: dict[int, set[int]] = defaultdict(set)
+    for node, spans in set(zip(cells.node_of_device.tolist(), cells.of_devices("cpus").tolist(), strict=True)):
+        cpus[node] |= parse_spans(spans)
+    node = cells.node_of_device[cells.device]
+    pids = np.nan_to_num(cells.of_devices("pid")[cells.device]).astype(int)
+    workers = np.unique(np.column_stack([node, cells.pass_of, pids]), axis=0)
+    visits, counts = np.unique(workers[:, :2], axis=0, return_counts=True)
+    most = np.zeros(len(cells.hosts), int)
+    np.maximum.at(most, visits[:, 0], counts)
+    return np.array([0 < len(cpus[node]) < count for node, count in enumerate(most.tolist())])
+
+
+def find_stragglers(cells: Cells, serial: bool) -> list[Straggler]:
+    """Devices are judged by warm passes, in which storage plays no part. Nodes are judged cold as well."""
+    kinds = [
+        (name, str(speed), str(width))
+        for name, speed, width in zip(
+            *(cells.of_devices(name).tolist() for name in ("name", "slot_link_gts", "slot_link_width")), strict=True
+        )
+    ]
+    members = cells.devices_of_node
+    node_kinds = [tuple(sorted(kinds[device] for device in devices)) for devices in members]
+    least = np.where(crowded_nodes(cells), MIN_SLOWDOWN_CROWDED, MIN_SLOWDOWN)
+    tests = cells.device_count + len(members) * len(cells.groups)
+    # Under `serial` a device's load time is mostly its wait for the others.
+    times = cells["summary/total_ns"][:, Kind.COPY] if serial else cells["load_ns"]
+
+    found: dict[tuple[int, ...], Straggler] = {}
+    for group in sorted(cells.groups, key=lambda name: name != main_group(cells)):
+        mask = cells.of_group(group) & (cells.copied_bytes > 0) & (times > 0)
+        rates, device = np.log(cells.copied_bytes[mask] / times[mask]), cells.device[mask]
+        visits, visit_of = np.unique(
+            np.column_stack([cells.node_of_device[device], cells.store[mask], cells.repeat[mask]]),
+            axis=0,
+            return_inverse=True,
+        )
+        # The median device speaks for its node, so that one slow GPU does not condemn the node.
+        node_rates = medians_by(visit_of.ravel(), rates, len(visits))
+        slow_nodes = set()
+        for node, *figures in _outliers(visits[:, 0], node_rates, node_kinds, least, tests):
+            slow_nodes.add(node)
+            found.setdefault(tuple(members[node]), Straggler(group, cells.hosts[node], members[node], True, *figures))  # type: ignore[arg-type]
+        if group == main_group(cells):
+            for number, *figures in _outliers(device, rates, kinds, least[cells.node_of_device], tests):
+                if (node := int(cells.node_of_device[number])) not in slow_nodes:
+                    found[number,] = Straggler(group, cells.hosts[node], [number], False, *figures)  # type: ignore[arg-type]
+    return sorted(found.values(), key=lambda straggler: straggler.gb_per_s / straggler.peers_gb_per_s)
+
+
+def _outliers(
+    owner: Array, log_rates: Floats, kinds: Sequence[Hashable], least: Floats, tests: int
+) -> Iterator[tuple[int, float, float, int]]:
+    """Each slow unit with its rate, its peers' rate and their number."""
+    count = len(kinds)
+    typical, passes = medians_by(owner, log_rates, count), np.bincount(owner, minlength=count)
+    means = np.bincount(owner, log_rates, count) / np.maximum(passes, 1)
+    squares = np.bincount(owner, (log_rates - means[owner]) ** 2, count)
+    alike = defaultdict(list)
+    for unit in np.flatnonzero(passes).tolist():
+        alike[kinds[unit]].append(unit)
+    for units in alike.values():
+        if len(units) < _MIN_PEERS:
+            continue
+        centre = float(np.median(typical[units]))
+        suspects = [unit for unit in units if centre - typical[unit] >= np.log(least[unit])]
+        if not suspects:
+            continue
+        # A few peers may agree by chance, so the scatter between one unit's own passes sets a floor.
+        between = _MAD_TO_SIGMA * np.median(np.abs(typical[units] - centre))
+        repeats = int((passes[units] - 1).sum())
+        within = np.sqrt(squares[units].sum() / repeats) if repeats else 0.0
+        degrees = max(1.0, _MAD_EFFICIENCY * (len(units) - 1)) + repeats
+        critical = student_t(degrees, 1 - FALSE_ALARMS / tests) * np.sqrt(1 + np.pi / 2 / len(units))
+        for unit in suspects:
+            if centre - typical[unit] > critical * max(between, within * np.sqrt(min(1, np.pi / 2 / passes[unit]))):
+                yield unit, float(np.exp(typical[unit])), float(np.exp(centre)), len(units) - 1

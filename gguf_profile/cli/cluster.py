@@ -1,0 +1,41 @@
+"""Commands that keep a cluster up: cluster start and cluster join."""
+
+from typing import Any
+
+import click
+
+from gguf_profile.cli.common import Teller, config_options, dashboard_option
+from gguf_profile.tasks.cluster import join_cluster, start_cluster
+
+
+@click.group()
+def cluster() -> None:
+    """Run a cluster of several nodes, for `run --cluster DIR`."""
+
+
+@cluster.command()
+@click.argument("directory", metavar="DIR")
+@click.option("--interface", metavar="NAME", help="Listen on this network interface. Default: loopback alone.")
+@click.option("--host", metavar="ADDRESS", help="Listen on this address.")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="Default: a free one.")
+@dashboard_option
+@click.pass_obj
+def start(teller: Teller, /, directory: str, **options: Any) -> None:
+    """Run the scheduler until Ctrl-C. DIR receives its address and TLS keys."""
+    start_cluster(directory, progress=teller.progress, **options)
+    teller.progress.say("Stopped.")
+
+
+@cluster.command()
+@click.argument("directory", metavar="DIR")
+@click.option(
+    "--interface", metavar="NAME", help="Listen on this interface. Default: the one that reaches the scheduler."
+)
+@click.option("--host", metavar="ADDRESS", help="Listen on this address.")
+@click.option("--name", help="What to call this node. Default: its host name.")
+@config_options(["devices", "device_ids", "backend", "wait"])
+@click.pass_obj
+def join(teller: Teller, /, directory: str, **options: Any) -> None:
+    """Run one worker for each GPU of this node, until Ctrl-C."""
+    join_cluster(directory, progress=teller.progress, **options)
+    teller.progress.say("Stopped.")

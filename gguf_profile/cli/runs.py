@@ -1,0 +1,82 @@
+"""Commands that make and read stores: run, report and compare."""
+
+import contextlib
+import signal
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import gguf_profile
+from gguf_profile.api import IncompleteRun, Interrupted, profiling
+from gguf_profile.cli.common import Teller, config_option, config_options, dashboard_option, json_option, show, width
+from gguf_profile.errors import ProfileError
+
+if TYPE_CHECKING:
+    from gguf_profile.run import Run
+
+_GATE_STATUS = {None: 0, "passed": 0, "tripped": 3, "undecided": 4}
+
+
+def _show_run(stored: "Run", as_json: bool) -> None:
+    show(as_json, lambda: stored.summary, lambda: stored.report(width()))
+
+
+@click.command()
+@click.argument("model")
+@click.option("-o", "--output", metavar="RUN.zarr", help="The store. Default: a new name in this folder.")
+@click.option("--overwrite", is_flag=True, help="Replace a store at -o, once this run has succeeded.")
+@config_option
+@config_options()
+@click.option("--cluster", metavar="DIR", help="Run on the cluster that `cluster start DIR` began.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on a Dask cluster that you already have.")
+@dashboard_option
+@click.option("--hold", is_flag=True, help="Keep the dashboard up after the run, until Ctrl-C.")
+@json_option
+@click.pass_obj
+def run(teller: Teller, /, model: str, as_json: bool, hold: bool, **options: Any) -> None:
+    """Replay a model's load, store the timings and report them."""
+    try:
+        with profiling(model, progress=teller.progress, **options) as stored:
+            _show_run(stored, as_json)
+            if hold:
+                with contextlib.suppress(KeyboardInterrupt):
+                    teller.progress.say("The dashboard stays up until Ctrl-C.")
+                    while True:
+                        signal.pause()
+    except (IncompleteRun, Interrupted) as stopped:
+        if stopped.run:
+            _show_run(stopped.run, as_json)
+        raise ProfileError(str(stopped)) from None
+    marks = [] if stored.summary.gpu_measured else ["no GPU measured"]
+    marks += ["a sample"] if stored.summary.sample else []
+    teller.progress.say(f"Done{''.join(f', {mark}' for mark in marks)}. Stored in {stored.path}")
+
+
+@click.command()
+@click.argument("stores", metavar="RUN.zarr...", nargs=-1, required=True)
+@json_option
+def report(stores: tuple[str, ...], as_json: bool) -> int:
+    """Report a stored run, or several as one. Exits 1 if any is incomplete."""
+    stored = gguf_profile.open_run(*stores)
+    _show_run(stored, as_json)
+    return 0 if stored.complete else 1
+
+
+@click.command()
+@click.argument("base", metavar="BASE.zarr")
+@click.argument("new", metavar="NEW.zarr")
+@click.option("--max-slowdown", metavar="10%", help="Exit 3 if NEW is slower by more, and 4 if the passes cannot tell.")
+@json_option
+def compare(base: str, new: str, max_slowdown: str | None, as_json: bool) -> int:
+    """Show how two runs differ, with confidence intervals."""
+    from gguf_profile.report.comparison import render
+
+    comparison = gguf_profile.compare(base, new, max_slowdown)
+    show(as_json, lambda: comparison, lambda: render(comparison, width()))
+    for side in (comparison.base, comparison.new):
+        if not side.complete:
+            raise ProfileError(f"{side.store} is incomplete, so only its whole passes were compared. Run it again.")
+    return _GATE_STATUS[comparison.gate]
+
+
+COMMANDS = (run, report, compare)

@@ -1,0 +1,48 @@
+"""Plain-text building blocks. Every cell and sentence passes through `printable`."""
+
+import dataclasses
+import json
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from rich.cells import cell_len
+
+from gguf_profile.text import printable
+
+T = TypeVar("T")
+UNKNOWN = "?"
+
+
+def table(align: str, rows: Iterable[Sequence[object]]) -> list[str]:
+    """`align` has a < or a > for each column. A column with nothing under its heading is dropped."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    kept = [index for index in range(len(align)) if any(row[index] for row in cells[1:])]
+    widths = {index: max(cell_len(row[index]) for row in cells) for index in kept}
+
+    def padded(cell: str, index: int) -> str:
+        padding = " " * (widths[index] - cell_len(cell))
+        return cell + padding if align[index] == "<" else padding + cell
+
+    return ["  ".join(padded(row[index], index) for index in kept).rstrip() for row in cells] if kept else []
+
+
+def paragraph(text: str, width: int) -> list[str]:
+    return textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False)
+
+
+def sections(*blocks: Sequence[str]) -> str:
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def shown(value: T | None, spell: Callable[[T], str]) -> str:
+    return UNKNOWN if value is None else spell(value)
+
+
+def to_json(value: object) -> str:
+    """ASCII alone, so that no text in it can act on a terminal."""
+    return json.dumps(value, default=_fields, allow_nan=False).replace("\x7f", "\\u007f")
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}

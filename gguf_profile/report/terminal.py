@@ -1,0 +1,187 @@
+"""The report of a run, on one screen however many devices it had."""
+
+from collections.abc import Callable, Sequence
+
+from gguf_profile.analysis import Summary
+from gguf_profile.analysis.places import DeviceRow, NodeRow
+from gguf_profile.analysis.stats import Percentiles, Spread
+from gguf_profile.report.layout import UNKNOWN, paragraph, sections, shown, table
+from gguf_profile.report.model import describe_settings
+from gguf_profile.text import counted, listed, spans
+from gguf_profile.units import format_seconds, format_size, three_digits
+
+MAX_ROWS = 8
+MAX_FINDINGS = 3
+
+
+def render(summary: Summary, width: int = 100) -> str:
+    places = _nodes(summary) if len(summary.nodes) > 1 and len(summary.devices) > MAX_ROWS else _devices(summary)
+    return sections(
+        [line for text in _heading(summary) for line in paragraph(text, width)],
+        _loads(summary),
+        places,
+        _fleet(summary),
+        _operations(summary),
+        [line for text in _remarks(summary) for line in paragraph(text, width)],
+    )
+
+
+def no_gpu_notice(backend: str | None, gpu_measured: bool | None) -> str | None:
+    if gpu_measured is not False:
+        return None
+    cause = (
+        "RAM stood in for the devices" if backend == "host" else f"the {backend} library has no GPU driver behind it"
+    )
+    return f"NO GPU WAS MEASURED: {cause}."
+
+
+def _heading(summary: Summary) -> list[str]:
+    config, model = summary.config, summary.model
+    names = list(dict.fromkeys(device.name for device in summary.devices if device.name and summary.backend != "host"))
+    nodes = summary.nodes[0].host if len(summary.nodes) == 1 else counted(len(summary.nodes), "node")
+    what = f"{model['name']} ({format_size(model['tensor_bytes'])})" if model else "An unknown model"
+    lines = [
+        f"{what} onto {counted(len(summary.devices), f'{summary.backend} device')}"
+        f"{f' ({listed(names, 2)})' if names else ''} of {nodes}: "
+        f"{describe_settings(config)}.",
+        no_gpu_notice(summary.backend, summary.gpu_measured),
+    ]
+    if summary.sample:
+        lines.append("SAMPLE: only part of the model was loaded. A whole load may not keep this rate.")
+    if not summary.complete:
+        lines.append(f"INCOMPLETE: {summary.failure or 'the run was killed, ran out of disk, or is still going.'}")
+    return [line for line in lines if line]
+
+
+def _ranged(values: Spread | None, n: int, spell: Callable[[float], str]) -> str:
+    if values is None:
+        return UNKNOWN
+    if n == 1:
+        return spell(values.median)
+    low, high = spell(values.min), spell(values.max)
+    unit = spell(values.median).partition(" ")[2]
+    return f"{spell(values.median)} ({low.removesuffix(' ' + unit)}–{high.removesuffix(' ' + unit)})"
+
+
+def _loads(summary: Summary) -> list[str]:
+    if not summary.loads:
+        return ["No load time: not every device finished a pass."]
+    rows = [
+        [
+            load.cache,
+            f"n={load.n}",
+            shown(load.file_bytes, lambda size: format_size(size.median)) if summary.sample else "",
+            _ranged(load.seconds, load.n, format_seconds),
+            _ranged(load.file_gb_per_s, load.n, three_digits),
+            _ranged(load.delivered_gb_per_s, load.n, three_digits),
+        ]
+        for load in summary.loads
+    ]
+    alone = summary.passes[summary.loads[0].passes[0]].device_count < len(summary.devices)
+    parts = {"solo": "device", "by-node": "node"}.get(summary.config.get("schedule", ""), "run")
+    title = f"Slowest {parts} alone" if alone else "Sample" if summary.sample else "Load"
+    return table("<<<<<<", [[title, "", "Read", "Time, median (range)", "File GB/s", "Delivered GB/s"], *rows])
+
+
+def _slowest(rows: Sequence[DeviceRow | NodeRow], group: str | None) -> Sequence[int]:
+    """All of a few; of many, the slowest. One that never finished is slowest of all."""
+    if len(rows) <= MAX_ROWS:
+        return range(len(rows))
+    seconds = [row.loads[group].seconds if group in row.loads else None for row in rows]
+    return sorted(range(len(rows)), key=lambda index: -(seconds[index] or float("inf")))[: MAX_ROWS // 2 + 1]
+
+
+def _timings(rows: Sequence[DeviceRow | NodeRow], groups: Sequence[str]) -> list[list[str]]:
+    heading = [text for group in groups for text in (group.capitalize(), "GB/s")]
+    return [heading] + [
+        [
+            text
+            for timing in (row.loads.get(group) for group in groups)
+            for text in (
+                shown(timing.seconds if timing else None, format_seconds),
+                shown(timing.gb_per_s if timing else None, three_digits),
+            )
+        ]
+        for row in rows
+    ]
+
+
+def _devices(summary: Summary) -> list[str]:
+    groups = [row.cache for row in summary.fleet]
+    devices = [summary.devices[index] for index in _slowest(summary.devices, groups[-1] if groups else None)]
+    gpus = summary.backend != "host"
+    places = [
+        [
+            str(device.device),
+            device.host or UNKNOWN if len(summary.nodes) > 1 else "",
+            device.pci_bus_id or UNKNOWN if gpus else "",
+            shown(device.numa_node, str) if gpus else "",
+            shown(device.init_seconds, format_seconds) if gpus else "",
+            shown(device.bytes, format_size),
+        ]
+        for device in devices
+    ]
+    title = "Device" if len(devices) == len(summary.devices) else "Slowest devices"
+    rows = zip([[title, "Node", "PCI", "NUMA", "Init", "Loaded"], *places], _timings(devices, groups), strict=True)
+    return table("<<<>>>" + ">>" * len(groups), [[*place, *timing] for place, timing in rows])
+
+
+def _nodes(summary: Summary) -> list[str]:
+    groups = [row.cache for row in summary.fleet]
+    nodes = [summary.nodes[index] for index in _slowest(summary.nodes, groups[-1] if groups else None)]
+    title = "Node" if len(nodes) == len(summary.nodes) else "Slowest nodes"
+    places = [[title, "Devices"], *([node.host, spans(node.devices)] for node in nodes)]
+    rows = zip(places, _timings(nodes, groups), strict=True)
+    return table("<<" + ">>" * len(groups), [[*place, *timing] for place, timing in rows])
+
+
+def _fleet(summary: Summary) -> list[str]:
+    if len(summary.devices) <= MAX_ROWS:
+        return []
+
+    def three(seconds: Percentiles | None) -> list[str]:
+        return list(map(format_seconds, (seconds.p50, seconds.p95, seconds.max))) if seconds else [UNKNOWN] * 3
+
+    rows = []
+    for row in summary.fleet:
+        device = summary.devices[row.slowest_device]
+        where = ", ".join(filter(None, [device.host, device.pci_bus_id]))
+        rows.append([row.cache, "devices", *three(row.device_seconds), f"{device.device} ({where})"])
+        if len(summary.nodes) > 1:
+            rows.append(["", "nodes", *three(row.node_seconds), row.slowest_node or UNKNOWN])
+    return table("<<>>><", [["Fleet", "", "p50", "p95", "Max", "Slowest"], *rows])
+
+
+def _operations(summary: Summary) -> list[str]:
+    rows, before = [], None
+    for row in summary.operations:
+        each = (row.min_seconds, row.median_seconds, row.mean_seconds, row.max_seconds)
+        figures = [shown(row.count, "{:,}".format), *(shown(seconds, format_seconds) for seconds in each)]
+        rows.append(
+            [
+                "" if row.cache == before else row.cache,
+                row.kind,
+                *([""] * len(figures) if row.kind == "between" else figures),
+                shown(row.total_seconds, format_seconds),
+                shown(row.share, "{:.1%}".format),
+            ]
+        )
+        before = row.cache
+    return table("<<>>>>>>>", [["", "All calls", "Count", "Min", "Median", "Mean", "Max", "Total", "Share"], *rows])
+
+
+def _remarks(summary: Summary) -> list[str]:
+    remarks = [finding.message for finding in summary.findings[:MAX_FINDINGS]]
+    if more := len(summary.findings[MAX_FINDINGS:]):
+        remarks.append(f"{counted(more, 'more finding')} in --json.")
+    for one in [one for one in summary.passes if one.unfinished_devices][:MAX_FINDINGS]:
+        remarks.append(f"A {one.cache} pass does not count: device {spans(one.unfinished_devices)} did not finish it.")
+    if len(summary.stores) > 1:
+        remarks.append(f"{len(summary.stores)} separate runs, joined: they did not contend with each other.")
+    verified = summary.passes and all(one.verified for one in summary.passes)
+    return [
+        *remarks,
+        *summary.notes,
+        "Timed: from the common start to the last byte in place. Not included: runtime start, KV cache, warm-up."
+        + (" Every byte read back equal to the file." if verified else ""),
+    ]

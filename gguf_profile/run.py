@@ -1,0 +1,78 @@
+"""A stored run, as the Python API gives it."""
+
+import json
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gguf_profile.analysis import Comparison, Summary, compare_runs, summarize
+from gguf_profile.errors import ProfileError, UsageError
+from gguf_profile.report import terminal
+from gguf_profile.report.layout import to_json
+from gguf_profile.store import Store
+from gguf_profile.units import parse_percent
+
+if TYPE_CHECKING:
+    import xarray
+
+
+class Run:
+    """One store, or several joined."""
+
+    def __init__(self, stores: Sequence[Store]) -> None:
+        self.stores = stores
+
+    @property
+    def path(self) -> Path:
+        if len(self.stores) > 1:
+            raise ProfileError("These are several runs joined, each with a store of its own. Open them one by one.")
+        return self.stores[0].path
+
+    @property
+    def complete(self) -> bool:
+        return all(store.attributes["complete"] for store in self.stores)
+
+    @cached_property
+    def summary(self) -> Summary:
+        return summarize(self.stores)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `report --json` prints."""
+        summary: dict[str, Any] = json.loads(to_json(self.summary))
+        return summary
+
+    def report(self, width: int = 100) -> str:
+        """What `report` prints."""
+        return terminal.render(self.summary, width)
+
+    def dataset(self, group: str | None = None) -> "xarray.Dataset":
+        """The store, or a subgroup such as "tensors", read lazily."""
+        import xarray
+
+        opened: xarray.Dataset = xarray.open_zarr(self.path, group=group)
+        return opened
+
+    def __repr__(self) -> str:
+        return f"open_run({', '.join(repr(str(store.path)) for store in self.stores)})"
+
+
+def open_run(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> Run:
+    """Open a store, or join several that measured the same load."""
+    run = Run([Store(one) for one in (path, *more)])
+    if more:
+        _ = run.summary  # refuses runs that cannot be joined, now and not at first use
+    return run
+
+
+def compare(
+    base: Run | str | os.PathLike[str], new: Run | str | os.PathLike[str], max_slowdown: str | None = None
+) -> Comparison:
+    """Set two runs side by side. `max_slowdown`, such as "10%", adds the gate's verdict."""
+    try:
+        limit = None if max_slowdown is None else parse_percent(max_slowdown)
+    except ValueError as error:
+        raise UsageError(f"--max-slowdown: {error}") from None
+    stores = [Store(side.path if isinstance(side, Run) else side) for side in (base, new)]
+    return compare_runs(stores[0], stores[1], limit)
