@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+DEMO_MODEL := build/demo.gguf
+# An explicit count is an error where there are fewer GPUs, so the demo asks first.
+DEMO_DEVICES := import json, sys; found = json.load(sys.stdin); gpus = found["devices"]; \
+	print(8 if found["backend"] == "host" else min(8, sum(not g["integrated"] for g in gpus) or len(gpus)))
+BACKEND ?= auto
+
+.PHONY: demo test test-gpu test-cluster lint bench fuzz rocm
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.product: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[cuda]'
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@ $(VENV)/.product
+
+$(DEMO_MODEL): | $(VENV)/.product
+	$(BIN)/gguf-profile synth $@ --size 256MiB
+
+demo: $(VENV)/.product $(if $(MODEL),,$(DEMO_MODEL))
+	@found=$$($(BIN)/gguf-profile devices --backend $(BACKEND) --json) && \
+	count=$$(printf %s "$$found" | $(BIN)/python -c '$(DEMO_DEVICES)') && set -x && \
+	$(BIN)/gguf-profile run "$${MODEL:-$(DEMO_MODEL)}" --backend $(BACKEND) --devices $$count
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+test-gpu: $(VENV)/.dev
+	GGUF_PROFILE_REQUIRE_GPU=1 $(BIN)/python -m pytest -m gpu $(PYTEST_ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks $(BENCH)
+
+# conda-forge's real HIP runtime, for the one test that loads it with no GPU.
+rocm: .rocm/lib/libamdhip64.so
+.rocm/lib/libamdhip64.so:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.rocm --channel conda-forge hip-runtime-amd
