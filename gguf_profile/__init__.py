@@ -34,7 +34,7 @@ __all__ = [
 ]
 
 # Lightest first, so that a name loads no more than it must.
-_HOMES = ("model", "planning", "devices.inventory", "tasks.cluster", "api", "run")
+_HOMES = ("model", "planning", "devices.inventory", "tasks.cluster", "api", "run", "tracing")
 
 
 def __getattr__(name: str) -> Any:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gguf_profile.analysis.cells import Cells
+from gguf_profile.analysis.functions import FunctionRow, function_rows
 from gguf_profile.analysis.likeness import check_joinable
 from gguf_profile.analysis.loads import Load, Pass, list_passes, sum_up_loads
 from gguf_profile.analysis.operations import OperationRow, operation_rows
@@ -27,6 +28,7 @@ class Summary:
     """`report --json` is this, field for field."""
 
     stores: list[str]
+    source: str
     backend: str | None
     gpu_measured: bool | None
     complete: bool
@@ -34,12 +36,14 @@ class Summary:
     sample: bool
     model: dict[str, Any] | None
     config: dict[str, Any]
+    trace: dict[str, Any] | None
     loads: list[Load]
     passes: list[Pass]
     fleet: list[FleetRow]
     nodes: list[NodeRow]
     devices: list[DeviceRow]
     operations: list[OperationRow]
+    functions: list[FunctionRow]
     stragglers: list[Straggler]
     findings: list[Finding]
     notes: list[str]
@@ -66,6 +70,9 @@ def summarize(stores: Sequence[Store]) -> Summary:
         sample=any(store.attributes.get("sample") for store in stores),
         model=first.get("model"),
         config=config,
+        source=first["source"],
+        trace=first.get("trace"),
+        functions=function_rows(cells) if first["source"] == "import" else [],
         loads=sum_up_loads(cells, passes),
         passes=passes,
         fleet=fleet_rows(cells, devices, nodes),

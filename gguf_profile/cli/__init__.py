@@ -8,7 +8,7 @@ import sys
 
 import click
 
-from gguf_profile.cli import cluster, model, runs
+from gguf_profile.cli import cluster, model, runs, traces
 from gguf_profile.cli.common import Teller
 from gguf_profile.errors import ProfileError
 from gguf_profile.version import __version__
@@ -23,7 +23,7 @@ def commands() -> None:
     """
 
 
-for _command in (*runs.COMMANDS, *model.COMMANDS, cluster.cluster):
+for _command in (*runs.COMMANDS, *model.COMMANDS, *traces.COMMANDS, cluster.cluster):
     commands.add_command(_command)
 
 

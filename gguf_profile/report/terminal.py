@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from gguf_profile.analysis import Summary
 from gguf_profile.analysis.places import DeviceRow, NodeRow
 from gguf_profile.analysis.stats import Percentiles, Spread
+from gguf_profile.report import imported
 from gguf_profile.report.layout import UNKNOWN, paragraph, sections, shown, table
 from gguf_profile.report.model import describe_settings
 from gguf_profile.text import counted, listed, spans
@@ -21,7 +22,7 @@ def render(summary: Summary, width: int = 100) -> str:
         _loads(summary),
         places,
         _fleet(summary),
-        _operations(summary),
+        *(imported.sections(summary, width) if summary.source == "import" else [_operations(summary)]),
         [line for text in _remarks(summary) for line in paragraph(text, width)],
     )
 
@@ -35,17 +36,20 @@ def no_gpu_notice(backend: str | None, gpu_measured: bool | None) -> str | None:
     return f"NO GPU WAS MEASURED: {cause}."
 
 
-def _heading(summary: Summary) -> list[str]:
-    config, model = summary.config, summary.model
+def _subject(summary: Summary) -> str:
+    model = summary.model
     names = list(dict.fromkeys(device.name for device in summary.devices if device.name and summary.backend != "host"))
     nodes = summary.nodes[0].host if len(summary.nodes) == 1 else counted(len(summary.nodes), "node")
-    what = f"{model['name']} ({format_size(model['tensor_bytes'])})" if model else "An unknown model"
-    lines = [
+    what = f"{model['name']} ({format_size(model['tensor_bytes'])})" if model else "Generated data"
+    return (
         f"{what} onto {counted(len(summary.devices), f'{summary.backend} device')}"
-        f"{f' ({listed(names, 2)})' if names else ''} of {nodes}: "
-        f"{describe_settings(config)}.",
-        no_gpu_notice(summary.backend, summary.gpu_measured),
-    ]
+        f"{f' ({listed(names, 2)})' if names else ''} of {nodes}: {describe_settings(summary.config)}."
+    )
+
+
+def _heading(summary: Summary) -> list[str]:
+    subject = imported.heading(summary) if summary.source == "import" else [_subject(summary)]
+    lines = [*subject, no_gpu_notice(summary.backend, summary.gpu_measured)]
     if summary.sample:
         lines.append("SAMPLE: only part of the model was loaded. A whole load may not keep this rate.")
     if not summary.complete:
@@ -178,6 +182,8 @@ def _remarks(summary: Summary) -> list[str]:
         remarks.append(f"A {one.cache} pass does not count: device {spans(one.unfinished_devices)} did not finish it.")
     if len(summary.stores) > 1:
         remarks.append(f"{len(summary.stores)} separate runs, joined: they did not contend with each other.")
+    if summary.source == "import":
+        return remarks + summary.notes
     verified = summary.passes and all(one.verified for one in summary.passes)
     return [
         *remarks,

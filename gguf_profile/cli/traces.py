@@ -1,0 +1,5 @@
+"""Commands for other tools' traces."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

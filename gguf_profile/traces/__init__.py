@@ -1,0 +1,1 @@
+"""Traces of other tools, in and out: one file a format."""

@@ -1,0 +1,1 @@
+"""The API behind `gguf-profile import` and `export`."""
