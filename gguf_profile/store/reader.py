@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gguf_profile.errors import ProfileError
 from gguf_profile.output import FORMAT
 from gguf_profile.store.batch import arrays_of, together
-from gguf_profile.store.schema import DEVICE_VARIABLES, FORMAT_VERSION, PASS_VARIABLES
+from gguf_profile.store.schema import DEVICE_VARIABLES, FORMAT_VERSION, MAX_OPS_PER_CHUNK, PASS_VARIABLES
 
 
 class Store:
@@ -61,6 +61,19 @@ class Store:
         """The columns of a subgroup such as "tensors"; none, where the store has no such group."""
         prefix = f"{group}/"
         return {name.removeprefix(prefix): self.read(name) for name in self._arrays if name.startswith(prefix)}
+
+    def table_dimensions(self) -> dict[str, str]:
+        """The dimension of each subgroup that `Writer.write_table` added."""
+        columns = {name.split("/")[0]: array for name, array in self._arrays.items() if "/" in name}
+        del columns["summary"]
+        return {group: array.metadata.dimension_names[0] for group, array in columns.items()}  # type: ignore[union-attr,index,misc]
+
+    def op_blocks(self, names: Sequence[str], repeat: int) -> Iterator[tuple[slice, list[NDArray[Any]]]]:
+        """Operation variables of a repeat, a chunk at a time, each with the devices that its rows stand for."""
+        for first in range(0, self.device_count, self.devices_per_chunk):
+            devices = slice(first, first + self.devices_per_chunk)
+            for op in range(0, self.op_count, MAX_OPS_PER_CHUNK):
+                yield devices, self.read_many(names, (devices, repeat, slice(op, op + MAX_OPS_PER_CHUNK)))
 
     def function_names(self) -> list[str]:
         """Indexed by the codes in `function`."""

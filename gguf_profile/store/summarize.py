@@ -14,19 +14,19 @@ Arrays = Mapping[str, NDArray[Any]]
 def summarize(ops: Arrays) -> tuple[dict[str, float], Arrays]:
     """Pass variables, and summary variables by kind, of the load phase. An unknown term makes its sum unknown."""
     load = ops["phase"] == Phase.LOAD
-    kinds, starts, durations, sizes = (ops[name][load] for name in ("kind", "start_ns", "duration_ns", "bytes"))
-    counts = np.bincount(kinds, minlength=len(KINDS))
     summary = {name: np.full(len(KINDS), np.nan) for name in SUMMARY_VARIABLES}
-    summary["count"][:] = counts
-    summary["bytes"][:] = np.bincount(kinds, sizes, len(KINDS))
-    summary["total_ns"][:] = np.bincount(kinds, durations, len(KINDS))
-    for kind in np.flatnonzero(counts):
-        times = durations[kinds == kind]
+    summary["count"][:] = np.bincount(ops["kind"][load], minlength=len(KINDS))
+    summary["bytes"][:] = summary["total_ns"][:] = 0
+    for kind in np.flatnonzero(summary["count"]):
+        own = load & (ops["kind"] == kind)
+        summary["bytes"][kind] = ops["bytes"][own].sum()
+        times = ops["duration_ns"][own]
         summary["min_ns"][kind], summary["max_ns"][kind] = times.min(), times.max()
-        summary["median_ns"][kind] = np.median(times)
+        summary["total_ns"][kind] = times.sum()
+        summary["median_ns"][kind] = np.median(times, overwrite_input=True)
     facts = {"op_count": float(len(load))}
-    if len(kinds):
-        facts["load_ns"] = (starts + durations).max()
-        facts["start_lag_ns"] = starts.min()
+    if load.any():
+        facts["load_ns"] = np.max(ops["start_ns"] + ops["duration_ns"], where=load, initial=-np.inf)
+        facts["start_lag_ns"] = np.min(ops["start_ns"], where=load, initial=np.inf)
         facts["lane_count"] = len(np.unique(ops["lane"][load]))
     return facts, summary

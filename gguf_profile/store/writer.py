@@ -161,27 +161,29 @@ class Writer:
                 for name in SUMMARY_VARIABLES
             } | {name: _filled([row.get(name) for row in facts], variable) for name, variable in PASS_VARIABLES.items()}
             status = {"status": columns.pop("status")}
-            self._put(numbers, repeat, columns)
-            self._put(numbers, repeat, status)
+            self._put(numbers, (repeat,), columns)
+            self._put(numbers, (repeat,), status)
             self._commit()
 
     def _write_ops(self, repeat: int, tables: Mapping[int, Mapping[str, NDArray[Any]]]) -> None:
-        blocks = {}
-        for name in {name for table in tables.values() for name in table}:
-            variable = OP_VARIABLES[name]
-            blocks[name] = np.full((len(tables), self._ops), variable.fill, variable.dtype)
-            for row, table in zip(blocks[name], tables.values(), strict=True):
-                row[: len(table[name])] = table[name]
-        self._put(list(tables), repeat, blocks)
+        """A chunk at a time, since an imported trace may hold millions of operations."""
+        for first in range(0, self._ops if tables else 0, MAX_OPS_PER_CHUNK):
+            ops = slice(first, min(first + MAX_OPS_PER_CHUNK, self._ops))
+            blocks = {}
+            for name, variable in OP_VARIABLES.items():
+                blocks[name] = np.full((len(tables), ops.stop - first), variable.fill, variable.dtype)
+                for row, table in zip(blocks[name], tables.values(), strict=True):
+                    row[: len(table[name][ops])] = table[name][ops]
+            self._put(list(tables), (repeat, ops), blocks)
 
-    def _put(self, devices: list[int], repeat: int, values: Mapping[str, NDArray[Any]]) -> None:
+    def _put(self, devices: list[int], where: tuple[int | slice, ...], values: Mapping[str, NDArray[Any]]) -> None:
         async def put(array: zarr.AsyncArray[Any], rows: NDArray[Any]) -> None:
             span = slice(devices[0], devices[-1] + 1)
             if len(devices) < span.stop - span.start:
-                whole = np.array(await array.getitem((span, repeat)))
+                whole = np.array(await array.getitem((span, *where)))
                 whole[np.array(devices) - span.start] = rows
                 rows = whole
-            await array.setitem((span, repeat), rows)
+            await array.setitem((span, *where), rows)
 
         together(*(put(self._arrays[name].async_array, rows) for name, rows in values.items() if len(rows)))
 
