@@ -10,6 +10,7 @@ import pytest
 import gguf_profile
 from tests import standin as standin_module
 from tests.commands import ROOT, Cli
+from tests.sparse import write_sparse
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
@@ -64,3 +65,34 @@ def standin(standin_root, tmp_path):
 def as_root():
     if os.geteuid() != 0:
         pytest.skip("needs root")
+
+
+@pytest.fixture
+def stranger():
+    """A command prefix under which root has no more right to others' files than any user has."""
+    return ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []
+
+
+@pytest.fixture
+def small_cgroup(as_root):
+    """Gives a command prefix that runs it under a real memory limit, in a cgroup below this process's own."""
+    own = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+    folder = Path(f"/sys/fs/cgroup/memory{own['memory']}" if "memory" in own else f"/sys/fs/cgroup{own['']}")
+    folder /= f"gguf-profile-test-{os.getpid()}"
+
+    def limited(size):
+        try:
+            folder.mkdir()
+            (folder / ("memory.limit_in_bytes" if "memory" in own else "memory.max")).write_text(str(size))
+        except OSError as error:
+            pytest.skip(f"cannot make a memory cgroup: {error}")
+        return ["sh", "-c", f'echo $$ > {folder}/cgroup.procs && exec "$@"', "sh"]
+
+    yield limited
+    if folder.exists():
+        folder.rmdir()
+
+
+@pytest.fixture
+def sparse_model(tmp_path):
+    return lambda size: write_sparse(tmp_path / "sparse.gguf", size)

@@ -86,6 +86,15 @@ class Cells:
     def copied_bytes(self) -> Array:
         return self["summary/bytes"][:, Kind.COPY]
 
+    @cached_property
+    def imported(self) -> bool:
+        return bool(self.stores[0].attributes["source"] == "import")
+
+    @cached_property
+    def load_ns(self) -> Array:
+        """A traced program's processes had no common start, so each counts from its own."""
+        return np.asarray(self["load_ns"] - (self["start_lag_ns"] if self.imported else 0))
+
     def of_group(self, group: str) -> Array:
         """Which cells count towards a group's statistics."""
         return np.asarray(self.done & (self.group == group))

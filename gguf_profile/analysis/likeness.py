@@ -17,6 +17,7 @@ _INCIDENTAL = {
     "device_ids",
     "devices",
     "exclude",
+    "llama_args",
     "nodes",
     "repeats",
     "stall_timeout",

@@ -57,7 +57,7 @@ def operation_rows(cells: Cells) -> list[OperationRow]:
         mask = cells.of_group(group)
         counts, sizes, totals = (cells[f"summary/{name}"][mask] for name in ("count", "bytes", "total_ns"))
         # Lanes overlap, so each has the whole of its device's load time to account for.
-        elapsed = np.nansum(cells["load_ns"][mask] * cells["lane_count"][mask]) / 1e9
+        elapsed = np.nansum(cells.load_ns[mask] * cells["lane_count"][mask]) / 1e9
         for kind in sorted(np.flatnonzero(counts.sum(axis=0)).tolist(), key=lambda kind: -totals[:, kind].sum()):
             used = counts[:, kind] > 0
             count, total = int(counts[:, kind].sum()), known(totals[:, kind].sum() / 1e9)

@@ -78,9 +78,7 @@ def device_rows(cells: Cells) -> list[DeviceRow]:
     for group in sorted(cells.groups, key=lambda name: name == main_group(cells)):
         mask = cells.of_group(group)
         device = cells.device[mask]
-        for number, timing in enumerate(
-            _timings(device, cells["load_ns"][mask] / 1e9, cells.copied_bytes[mask], count)
-        ):
+        for number, timing in enumerate(_timings(device, cells.load_ns[mask] / 1e9, cells.copied_bytes[mask], count)):
             if timing:
                 loads[number][group], shown[number] = timing, group
         for row, name in zip(copying, ("count", "bytes", "total_ns"), strict=True):
@@ -117,7 +115,7 @@ def node_rows(cells: Cells, devices: list[DeviceRow], solo: bool) -> list[NodeRo
         keys = np.column_stack([cells.node_of_device[cells.device], cells.store, cells.repeat])[mask]
         visits, visit_of, sizes = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
         seconds = np.zeros(len(visits))
-        np.maximum.at(seconds, visit_of.ravel(), cells["load_ns"][mask] / 1e9)
+        np.maximum.at(seconds, visit_of.ravel(), cells.load_ns[mask] / 1e9)
         # Devices that loaded one at a time have no rate in common.
         delivered = np.bincount(visit_of.ravel(), cells.copied_bytes[mask]) * (np.nan if solo else 1)
         # A visit counts only if every device that its run had on the node finished.

@@ -66,7 +66,7 @@ def find_stragglers(cells: Cells, serial: bool) -> list[Straggler]:
     least = np.where(crowded_nodes(cells), MIN_SLOWDOWN_CROWDED, MIN_SLOWDOWN)
     tests = cells.device_count + len(members) * len(cells.groups)
     # Under `serial` a device's load time is mostly its wait for the others.
-    times = cells["summary/total_ns"][:, Kind.COPY] if serial else cells["load_ns"]
+    times = cells["summary/total_ns"][:, Kind.COPY] if serial else cells.load_ns
 
     found: dict[tuple[int, ...], Straggler] = {}
     for group in sorted(cells.groups, key=lambda name: name != main_group(cells)):

@@ -16,15 +16,16 @@ MAX_FINDINGS = 3
 
 
 def render(summary: Summary, width: int = 100) -> str:
-    places = _nodes(summary) if len(summary.nodes) > 1 and len(summary.devices) > MAX_ROWS else _devices(summary)
     return sections(
         [line for text in _heading(summary) for line in paragraph(text, width)],
-        _loads(summary),
-        places,
-        _fleet(summary),
-        *(imported.sections(summary, width) if summary.source == "import" else [_operations(summary)]),
+        *(imported.sections(summary, width) if summary.source == "import" else _tables(summary)),
         [line for text in _remarks(summary) for line in paragraph(text, width)],
     )
+
+
+def _tables(summary: Summary) -> list[list[str]]:
+    places = _nodes(summary) if len(summary.nodes) > 1 and len(summary.devices) > MAX_ROWS else _devices(summary)
+    return [_loads(summary), places, _fleet(summary), _operations(summary)]
 
 
 def no_gpu_notice(backend: str | None, gpu_measured: bool | None) -> str | None:

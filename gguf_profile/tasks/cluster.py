@@ -18,7 +18,7 @@ from gguf_profile.config import load_config
 from gguf_profile.errors import ProfileError, UsageError
 from gguf_profile.progress import Progress
 from gguf_profile.signals import Interrupt, deferred_signals
-from gguf_profile.tasks.local import DASHBOARD, LOOPBACK, Keys, Launch, launched
+from gguf_profile.tasks.local import DASHBOARD, LOOPBACK, Keys, Launch, dashboard_address, launched
 from gguf_profile.text import counted, suggestion
 
 _ADDRESS, _CERTIFICATE, _KEY = "scheduler.json", "certificate.pem", "key.pem"
@@ -48,7 +48,7 @@ def start_cluster(
             raise ProfileError(f"{folder} belongs to the scheduler at {address}. Stop it, or name another folder.")
         keys = _read_keys(folder) if (folder / _KEY).exists() or (folder / _CERTIFICATE).exists() else None
         (folder / _ADDRESS).unlink(missing_ok=True)
-    with _serving(Launch(keys=keys, host=listen, port=port, dashboard=dashboard)) as (where, wait):
+    with _serving(Launch(keys=keys, host=listen, port=port, dashboard=dashboard_address(dashboard))) as (where, wait):
         try:
             with _using(folder):
                 if keys is None:

@@ -12,7 +12,7 @@ from gguf_profile.errors import ProfileError
 from gguf_profile.progress import Progress
 from gguf_profile.signals import Interrupt
 from gguf_profile.tasks.cluster import await_cluster
-from gguf_profile.tasks.local import Keys, Launch, launched
+from gguf_profile.tasks.local import Keys, Launch, dashboard_address, launched
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -24,7 +24,8 @@ _CONNECT_SECONDS = 10
 def local_client(config: Config, dashboard: str, progress: Progress, interrupt: Interrupt) -> Iterator["Client"]:
     launch = Launch(
         node=socket.gethostname(),
-        dashboard=dashboard,
+        dashboard=dashboard_address(dashboard),
+        stall_seconds=config.stall_timeout,
         backend=config.backend,
         devices=config.devices,
         device_ids=config.device_ids,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from distributed import Scheduler
+from distributed.protocol.serialize import nested_deserialize
 
 from gguf_profile.tasks import worker
 from gguf_profile.tasks.messages import METRIC, NODES_TOPIC
@@ -55,11 +56,11 @@ def announced(dask_scheduler: Scheduler) -> dict[str, int]:
 
 
 async def _run(scheduler: Scheduler, address: str, function: Callable[..., object], *arguments: object) -> Any:
-    # A call is never retried, as it would be through `Client.run` on a cluster configured so.
     reply = await scheduler.rpc(address).run(function=pickle.dumps(function), args=pickle.dumps(arguments))
     if reply["status"] != "OK":
         raise OSError(reply["exception_text"])
-    return reply["result"]
+    # The scheduler leaves payloads packed, since it usually only passes them on.
+    return nested_deserialize(reply)["result"]
 
 
 async def _offset(scheduler: Scheduler, address: str) -> Offset:

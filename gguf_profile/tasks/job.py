@@ -34,7 +34,11 @@ def run_job(
     with deployed(client, model, config, progress, interrupt) as (deployment, notes):
         config, planned = plan_and_check(deployment, config)
         intents = config.intents
-        groups = turns(deployment.seats, config.schedule)
+        groups = [
+            seats
+            for seats in turns(deployment.seats, config.schedule)
+            if any(planned[seat.address].copied_bytes for seat in seats)
+        ]
         progress.say(_announcement(deployment.seats, planned, groups, len(intents), config))
         init_ns = deployment.fleet.step("initialise", Session.ready, dict.fromkeys(planned, ()))
         recorder = Recorder(output, deployment, config, planned, init_ns)

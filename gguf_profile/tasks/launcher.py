@@ -8,6 +8,7 @@ answers with one line, and ends everything when that pipe closes, however its ow
 import asyncio
 import contextlib
 import ctypes
+import functools
 import gc
 import json
 import logging
@@ -30,7 +31,7 @@ from gguf_profile.devices import open_backend
 from gguf_profile.devices.choice import offered_devices
 from gguf_profile.errors import ProfileError
 from gguf_profile.tasks import hub  # noqa: F401  (loaded once here, not in every child)
-from gguf_profile.tasks.local import Keys, Launch
+from gguf_profile.tasks.local import Keys, Launch, as_message, checked
 from gguf_profile.tasks.messages import NODES_TOPIC
 from gguf_profile.tasks.worker import NODE_VARIABLE
 
@@ -58,14 +59,14 @@ class _Family:
     def __init__(self) -> None:
         self.children: dict[int, Callable[[Tell], None]] = {}
 
-    def fork(self, body: Callable[[Tell], None]) -> Callable[[], dict[str, Any]]:
+    def fork(self, body: Callable[[Tell], None]) -> Callable[..., dict[str, Any]]:
         """Returns a function that waits for the child's one message."""
         reading, writing = os.pipe()
         parent = os.getpid()
         if pid := os.fork():
             self.children[pid] = body
             os.close(writing)
-            return lambda: _listen(reading)
+            return functools.partial(_listen, reading)
 
         def tell(message: dict[str, Any]) -> None:
             with contextlib.suppress(OSError):
@@ -77,7 +78,7 @@ class _Family:
                 body(tell)
         except Exception as error:
             cause = error.__cause__ or error
-            tell({"error": str(error) if isinstance(error, ProfileError) else f"Dask did not start: {cause}"})
+            tell(as_message(error) if isinstance(error, ProfileError) else {"error": f"Dask did not start: {cause}"})
         finally:
             os._exit(0)
 
@@ -95,14 +96,18 @@ class _Family:
             self.ended()
 
 
-def _listen(descriptor: int) -> dict[str, Any]:
+def _listen(descriptor: int, seconds: float | None = None) -> dict[str, Any]:
     with os.fdopen(descriptor) as pipe:
-        if sys.stdin in select.select([pipe, sys.stdin], [], [])[0]:
+        readable = select.select([pipe, sys.stdin], [], [], seconds)[0]
+        if sys.stdin in readable:
             raise SystemExit
+        if not readable:
+            raise ProfileError(
+                f"The GPU runtime made no progress for {seconds:g} s as it started. Look in dmesg for a GPU fault, "
+                "or raise --stall-timeout."
+            )
         message: dict[str, Any] = json.loads(pipe.readline() or '{"error": "A process died while starting."}')
-    if "error" in message:
-        raise ProfileError(message["error"])
-    return message
+    return checked(message)
 
 
 async def _schedule(launch: Launch, security: Security, tell: Tell) -> None:
@@ -157,10 +162,11 @@ def _serve(launch: Launch, family: _Family, answer: Tell) -> None:
 
     get_versions()
     gc.freeze()
-    starting = [family.fork(probe)] if launch.node else []
-    starting += [] if launch.scheduler else [family.fork(schedule)]
-    for started in starting:
-        where |= started()
+    scheduled = None if launch.scheduler else family.fork(schedule)
+    if launch.node:
+        where |= family.fork(probe)(launch.stall_seconds)
+    if scheduled:
+        where |= scheduled()
     for started in [family.fork(work) for _ in range(where.get("workers", 0))]:
         started()
     answer(where | {"keys": keys})
@@ -198,7 +204,7 @@ def main() -> None:
             dask.config.set(_SETTINGS | {"temporary-directory": tempfile.tempdir})
             _serve(launch, family, answer)
     except ProfileError as error:
-        answer({"error": str(error)})
+        answer(as_message(error))
     except OSError as error:
         answer({"error": f"Dask did not start: {error}. Check TMPDIR's free space, and the process limits."})
     except Exception:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gguf_profile.errors import ProfileError
+from gguf_profile.errors import ProfileError, UsageError
 from gguf_profile.signals import Interrupt
 
 if TYPE_CHECKING:
@@ -53,6 +53,7 @@ class Launch:
     devices: int | None = None
     device_ids: tuple[int, ...] | None = None
     connect_seconds: float = 60
+    stall_seconds: float = 120
 
 
 class Launcher:
@@ -65,10 +66,25 @@ class Launcher:
         while not select.select([self._process.stdout], [], [], 0.1)[0]:
             interrupt.check()
         line = self._process.stdout.readline()
-        message: dict[str, Any] = json.loads(line) if line else {"error": "Dask's processes have ended."}
-        if "error" in message:
-            raise ProfileError(message["error"])
-        return message
+        return checked(json.loads(line) if line else {"error": "Dask's processes have ended."})
+
+
+def as_message(error: ProfileError) -> dict[str, Any]:
+    return {"error": str(error), "usage": isinstance(error, UsageError)}
+
+
+def checked(message: dict[str, Any]) -> dict[str, Any]:
+    if "error" in message:
+        raise (UsageError if message.get("usage") else ProfileError)(message["error"])
+    return message
+
+
+def dashboard_address(text: str) -> str:
+    """A bare port means loopback, where Dask would take it to mean every interface."""
+    host, _, port = str(text).strip().rpartition(":")
+    if not port.isdecimal() or int(port) > 65535 or "/" in host:
+        raise UsageError(f"--dashboard: '{text}' is not an address such as {DASHBOARD}, or a port.")
+    return f"{host or LOOPBACK}:{port}"
 
 
 @contextlib.contextmanager

@@ -25,6 +25,7 @@ from gguf_profile.text import listed
 from gguf_profile.units import format_seconds, format_size
 
 _GRACE_SECONDS = 2
+_FILL = "fill cache"
 
 
 @dataclass
@@ -120,7 +121,7 @@ class Passes:
         ]
         if unread:
             self._progress.say("Reading the model into the page cache, untimed.")
-            if error := self._load(Pass(unread, "warm", {}), "fill cache", verify=False).error:
+            if error := self._load(Pass(unread, "warm", {}), _FILL, verify=False).error:
                 raise error
             found |= self._residency(unread, evict=False)
         if all(cache_label(state.fraction) in ("cold", "partial") for state in found.values()):
@@ -134,7 +135,7 @@ class Passes:
 
     def _load(self, measured: Pass, step: str, verify: bool) -> Pass:
         fleet, workers = self._fleet, by_worker(measured.seats)
-        with fleet.submit(step, Session.load, dict.fromkeys(workers, ())) as futures:
+        with fleet.submit(step, Session.load, dict.fromkeys(workers, (step == _FILL,))) as futures:
             try:
                 measured.offsets = self._start(measured.seats, futures)
                 fleet.wait(futures, self._watch(workers, step, futures))

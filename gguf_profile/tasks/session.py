@@ -111,7 +111,7 @@ class Session:
             cache.evict(self._model)
         return Residency(cache.resident_fraction(self._model, ranges), available_ram())
 
-    def load(self) -> None:
+    def load(self, fill: bool = False) -> None:
         """Wait at the barrier, then replay. `finish` follows once every device has ended."""
         self._failure = None
         self.replay = replay = Replay(self._model, self._ops, self._devices)
