@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from distributed import Scheduler
-from distributed.protocol.serialize import nested_deserialize
+from distributed.protocol.serialize import deserialize
 
 from gguf_profile.tasks import worker
 from gguf_profile.tasks.messages import METRIC, NODES_TOPIC
@@ -60,7 +60,7 @@ async def _run(scheduler: Scheduler, address: str, function: Callable[..., objec
     if reply["status"] != "OK":
         raise OSError(reply["exception_text"])
     # The scheduler leaves payloads packed, since it usually only passes them on.
-    return nested_deserialize(reply)["result"]
+    return deserialize(reply["result"].header, reply["result"].frames)
 
 
 async def _offset(scheduler: Scheduler, address: str) -> Offset:
