@@ -11,6 +11,7 @@ from gguf_profile.analysis.loads import Load, Pass, list_passes, sum_up_loads
 from gguf_profile.analysis.operations import OperationRow, operation_rows
 from gguf_profile.analysis.places import DeviceRow, FleetRow, NodeRow, device_rows, fleet_rows, node_rows
 from gguf_profile.analysis.stragglers import Straggler, crowded_nodes, find_stragglers
+from gguf_profile.analysis.traced import TracedDevice, traced_devices
 from gguf_profile.store import Store
 from gguf_profile.text import listed
 from gguf_profile.units import three_digits
@@ -44,6 +45,7 @@ class Summary:
     devices: list[DeviceRow]
     operations: list[OperationRow]
     functions: list[FunctionRow]
+    traced: list[TracedDevice]
     stragglers: list[Straggler]
     findings: list[Finding]
     notes: list[str]
@@ -72,6 +74,7 @@ def summarize(stores: Sequence[Store]) -> Summary:
         config=config,
         source=first["source"],
         trace=first.get("trace"),
+        traced=traced_devices(cells) if cells.imported else [],
         functions=function_rows(cells) if cells.imported else [],
         loads=sum_up_loads(cells, passes),
         passes=passes,

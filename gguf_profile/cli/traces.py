@@ -1,5 +1,58 @@
-"""Commands for other tools' traces."""
+"""Commands for other tools' traces: import and export."""
 
 import click
 
-COMMANDS: tuple[click.Command, ...] = ()
+from gguf_profile.cli.common import Teller, json_option, show, width
+from gguf_profile.text import counted, printable
+from gguf_profile.tracing import Export, export_run, import_trace
+
+
+@click.command("import")
+@click.argument("traces", metavar="TRACE...", nargs=-1, required=True)
+@click.option("-o", "--output", metavar="RUN.zarr", help="The store. Default: a new name in this folder.")
+@click.option("--overwrite", is_flag=True, help="Replace a store at -o, once this import has succeeded.")
+@click.option("--model", metavar="MODEL.gguf", help="The model that was loaded: names the tensors and the pattern.")
+@json_option
+@click.pass_obj
+def import_(
+    teller: Teller, /, traces: tuple[str, ...], output: str | None, overwrite: bool, model: str | None, as_json: bool
+) -> int:
+    """Store a real program's trace and report its load.
+
+    Reads AMD_LOG_LEVEL logs, PyTorch profiler and hipprof traces, rocprofv3's CSV, JSON and SQLite, and what
+    `export` wrote as JSON, plain or gzipped. Several files of one format and machine make one trace.
+
+    \b
+    AMD_LOG_LEVEL=3 llama-cli -m MODEL.gguf -ngl 99 ... 2> load.log
+    gguf-profile import load.log --model MODEL.gguf -o real.zarr
+    """
+    stored = import_trace(*traces, output=output, model=model, overwrite=overwrite)
+    show(as_json, lambda: stored.summary, lambda: stored.report(width()))
+    teller.progress.say(f"Stored in {stored.path}")
+    return 0 if stored.complete else 1
+
+
+@click.command()
+@click.argument("store", metavar="RUN.zarr")
+@click.option(
+    "-o", "--output", metavar="FILE", required=True, help="FILE.json for Perfetto, or FILE.csv; .gz gzips it."
+)
+@click.option("--overwrite", is_flag=True, help="Replace a file at -o.")
+@json_option
+def export(store: str, output: str, overwrite: bool, as_json: bool) -> None:
+    """Write a store's operations as a Perfetto trace or as CSV."""
+    written = export_run(store, output, overwrite)
+    show(as_json, lambda: written, lambda: _described(written))
+
+
+def _described(written: Export) -> str:
+    marks = {
+        "no GPU measured": not written.gpu_measured,
+        "a sample": written.sample,
+        "incomplete": not written.complete,
+    }
+    said = "".join(f", {mark}" for mark, holds in marks.items() if holds)
+    return printable(f"{counted(written.operations, 'operation')}{said}. Written to {written.path}")
+
+
+COMMANDS = (import_, export)

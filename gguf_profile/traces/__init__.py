@@ -1,1 +1,1 @@
-"""Traces of other tools, in and out: one file a format."""
+"""Other tools' traces in and out, one file a format. docs/traces.md describes them."""

@@ -1,0 +1,133 @@
+"""From traces to a store."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gguf_profile.errors import ProfileError
+from gguf_profile.model import Model, fingerprint
+from gguf_profile.output import Output
+from gguf_profile.plan import Kind, merge_ranges, range_bytes
+from gguf_profile.store import Record, Status, Writer, tensor_table
+from gguf_profile.text import counted, listed
+from gguf_profile.traces.formats import read_trace
+from gguf_profile.traces.join import joined
+from gguf_profile.traces.patterns import Matcher
+from gguf_profile.traces.phases import mark_phases, slow_first_upload
+from gguf_profile.traces.placement import place
+from gguf_profile.traces.source import HOW_TO_CAPTURE, Source
+from gguf_profile.traces.tables import Device, load_start, split
+from gguf_profile.traces.tensors import name_tensors
+from gguf_profile.traces.trace import Trace
+
+
+def import_sources(sources: Sequence[Source], model: Model | None, output: Output) -> Path:
+    name, trace = read_trace(sources)
+    devices = _devices(trace, model)
+    if not devices:
+        raise _no_uploads(sources, name, trace)
+    about = {
+        "files": [os.fspath(source.path) for source in sources],
+        "format": name,
+        "operations": sum(len(device.ops["kind"]) for device in devices),
+        **{count: int(trace.counts[count]) for count in ("unread", "unpaired", "failed", "undirected")},
+        "cut_off": any(source.cut_off for source in sources),
+        "idle_processes": len(trace.processes) - len({device.process for device in devices}),
+        "lazy_allocation_seconds": trace.lazy_seconds,
+        "slow_first_upload_seconds": list(filter(None, (slow_first_upload(device.ops) for device in devices))),
+        "patterns": _patterns(devices, model) if model else None,
+    }
+    about["named_copies"], file_bytes = _named(devices, model) if model else (None, None)
+    attributes = {
+        "source": "import",
+        "backend": trace.backend,
+        "gpu_measured": True,
+        "sample": False,
+        "config": {},
+        "model": model and describe_model(model),
+        "trace": about,
+        "notes": trace.notes,
+        "failure": None,
+    }
+    names = {name for device in devices for name in device.variables}
+    variables = {name: [device.variables.get(name) for device in devices] for name in names}
+    most_ops = max(len(device.ops["kind"]) for device in devices)
+    writer = Writer(output, attributes, variables, list(trace.functions), most_ops)
+    if model:
+        writer.write_table("tensors", "tensor", tensor_table(model))
+    writer.write_pass(0, _records(devices, file_bytes))
+    return writer.finish()
+
+
+def _devices(trace: Trace, model: Model | None) -> list[Device]:
+    """Those of the processes that uploaded something, in the order of their first records."""
+    loads = []
+    for process in trace.processes.values():
+        if not len((ops := joined(trace, process))["kind"]):
+            continue
+        place(trace, process, ops)
+        if (ops["kind"] == Kind.COPY).any():
+            if not model:
+                del ops["source"]
+            trace.lazy_seconds += mark_phases(ops, ["", *trace.functions])
+            if model:
+                name_tensors(model, ops)
+            loads.append((process, ops))
+    origin = min((load_start(ops) for _, ops in loads), default=0)
+    return [device for number, (process, ops) in enumerate(loads) for device in split(number, process, ops, origin)]
+
+
+def _no_uploads(sources: Sequence[Source], name: str, trace: Trace) -> ProfileError:
+    files = listed([source.path for source in sources], 2)
+    lost = trace.counts["unread"] + trace.counts["unpaired"]
+    details = [f" {counted(lost, 'record')} could not be read or paired."] if lost else []
+    if any(source.cut_off for source in sources):
+        details.append(" It was cut off.")
+    if name.startswith("rocprofv3"):
+        also = ", and name its memory_copy_trace.csv too" if name.endswith("CSV") else ""
+        advice = f"Capture the load with `rocprofv3 --hip-runtime-trace --memory-copy-trace -- PROGRAM`{also}."
+    else:
+        advice = f"The trace must span the model's load, with layers on the GPU (llama.cpp: -ngl). {HOW_TO_CAPTURE}"
+    return ProfileError(f"{files} ({name}) has no uploads: no copy from host to device.{''.join(details)} {advice}")
+
+
+def _patterns(devices: Sequence[Device], model: Model) -> list[dict[str, Any]]:
+    matcher = Matcher(model)
+    processes = itertools.groupby(enumerate(devices), lambda pair: pair[1].process)
+    return [dataclasses.asdict(matcher.match(dict(own))) for _, own in processes]
+
+
+def _named(devices: Sequence[Device], model: Model) -> tuple[int, int | None]:
+    """How many of the load's copies have a tensor and, if all do, the distinct bytes of the model among them."""
+    starts = np.array([model.file_starts[tensor.file] + tensor.offset for tensor in model.tensors], np.int64)
+    spans, unnamed = [], 0
+    for device in devices:
+        copies, ops = device.of_load(Kind.COPY), device.ops
+        named = copies & ~np.isnan(ops["tensor"])
+        unnamed += int(copies.sum() - named.sum())
+        first = starts[ops["tensor"][named].astype(int)] + ops["offset_in_tensor"][named].astype(np.int64)
+        spans.append(np.column_stack([first, first + ops["bytes"][named].astype(np.int64)]))
+    return sum(map(len, spans)), None if unnamed else range_bytes(merge_ranges(spans))
+
+
+def _records(devices: Sequence[Device], file_bytes: int | None) -> Iterator[Record]:
+    common = {"status": Status.DONE, "cache": "unknown", "turn": 0, "file_bytes": file_bytes}
+    for number, device in enumerate(devices):
+        yield Record(number, common | device.facts, device.ops)
+
+
+def describe_model(model: Model) -> dict[str, Any]:
+    return {
+        "name": model.name,
+        "path": os.fspath(model.path),
+        "files": [os.fspath(file.path) for file in model.files],
+        "fingerprint": fingerprint(model),
+        "architecture": model.architecture,
+        "tensors": len(model.tensors),
+        "tensor_bytes": model.tensor_bytes,
+    }
