@@ -1,58 +1,94 @@
-"""From a path to a `Model`."""
+"""From a path, or an Ollama name, to a `Model`."""
 
+import contextlib
 import hashlib
-import math
 import mmap
 import os
+import stat
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
-from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType
-
 from gguf_profile.errors import ProfileError
-from gguf_profile.model.header import Header, HeaderError, scan_header
+from gguf_profile.model import limits, ollama
+from gguf_profile.model.header import Header, HeaderError, check_limit, damaged, scan_header
+from gguf_profile.model.shards import shard_paths, shard_place
+from gguf_profile.model.sniff import SNIFFED_BYTES, what_it_is
 from gguf_profile.model.table import Model, ModelFile, Tensor
+from gguf_profile.model.tensors import tensors_of
 
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
 
 
 def model_reference(name: str | os.PathLike[str]) -> str:
     """A name for the model that means the same in any process, whatever its working directory."""
-    return os.fspath(Path(name).expanduser().absolute())
+    if isinstance(name, str) and name.startswith(ollama.PREFIX):
+        return name
+    if isinstance(name, str) and name.startswith(("http://", "https://", "hf://")):
+        raise ProfileError(f"{name} is an address, and only local files are read. Download the model first.")
+    return os.fspath(Path(os.path.expanduser(name)).absolute())  # noqa: PTH111 (Path's raises on an unknown ~user)
 
 
 def read_model(path: str | os.PathLike[str]) -> Model:
-    """Read the header alone. The file is opened read-only."""
-    path = Path(model_reference(path))
+    """Read the headers alone, given any one shard or `ollama:NAME:TAG`. Files are opened read-only."""
+    reference = model_reference(path)
+    if reference.startswith(ollama.PREFIX):
+        return _join(ollama.ollama_files(reference), {}, reference)
+    given = Path(reference)
+    with _blaming(given):
+        scanned = _scan(given)
+        paths = shard_paths(given, scanned[1].metadata)
+    return _join(paths, {given: scanned}, None)
+
+
+@contextlib.contextmanager
+def _blaming(path: Path) -> Iterator[None]:
     try:
-        size = path.stat().st_size
-        if not path.is_file():
-            raise HeaderError("is not a regular file. Name the .gguf file itself.")
-        with path.open("rb") as file:
-            if file.read(4) != b"GGUF":
-                raise HeaderError("is not a GGUF file: it does not begin with 'GGUF'. Name a .gguf model.")
-            with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-                header = scan_header(data)
-        return Model((ModelFile(path, size, header.bytes),), _tensors(header, size), header.metadata)
+        yield
     except OSError as error:
         raise ProfileError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
     except HeaderError as error:
         raise ProfileError(f"{path} {error}") from None
 
 
-def _tensors(header: Header, file_bytes: int) -> tuple[Tensor, ...]:
-    alignment = int(header.metadata.get("general.alignment", GGUF_DEFAULT_ALIGNMENT))
-    data_start = header.bytes + -header.bytes % alignment
-    tensors = []
-    for entry in header.entries:
-        if entry.type_id not in GGML_QUANT_SIZES:
-            raise HeaderError(f"has a tensor of unknown type {entry.type_id}. Upgrade the gguf package.")
-        kind = GGMLQuantizationType(entry.type_id)
-        block_elements, block_bytes = GGML_QUANT_SIZES[kind]
-        size = math.prod(entry.shape) // block_elements * block_bytes
-        if data_start + entry.data_offset + size > file_bytes:
-            raise HeaderError(f"is truncated: it ends before tensor {entry.name} does. Download it again.")
-        tensors.append(Tensor(entry.name, kind.name, entry.shape, size, data_start + entry.data_offset, 0))
-    return tuple(tensors)
+def _scan(path: Path) -> tuple[ModelFile, Header]:
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
+        raise HeaderError(f"is not a regular file, but {kind}. Name the .gguf file itself.")
+    with path.open("rb") as file:
+        if not (start := file.read(SNIFFED_BYTES)).startswith(b"GGUF"):
+            raise HeaderError(what_it_is(start))
+        with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+            header = scan_header(data)
+    return ModelFile(path, status.st_size, header.bytes), header
+
+
+def _join(paths: list[Path], scanned: dict[Path, tuple[ModelFile, Header]], label: str | None) -> Model:
+    files: list[ModelFile] = []
+    tensors: list[Tensor] = []
+    for number, path in enumerate(paths):
+        with _blaming(path):
+            file, header = scanned.get(path) or _scan(path)
+            if number == 0:
+                metadata = header.metadata
+            if (place := shard_place(header.metadata)) != (number, len(paths)):
+                raise HeaderError(
+                    f"should be shard {number + 1} of {len(paths)}, and its header says {place[0] + 1} of "
+                    f"{place[1]}. Download it again."
+                )
+            check_limit(len(tensors) + len(header.entries), limits.TENSORS, "tensors with the shards before it")
+            tensors += tensors_of(header, file.bytes, number)
+            files.append(file)
+    with _blaming(paths[0]):
+        if len(paths) > 1 and metadata.get("split.tensors.count", len(tensors)) != len(tensors):
+            raise HeaderError(
+                f"counts {metadata['split.tensors.count']} tensors, and its shards hold {len(tensors)}: they are of "
+                "different models. Download them again."
+            )
+        if len(names := Counter(tensor.name for tensor in tensors)) < len(tensors):
+            raise damaged(f"two tensors are named {names.most_common(1)[0][0]:.200}")
+    return Model(tuple(files), tuple(tensors), metadata, label)
 
 
 def fingerprint(model: Model) -> str:

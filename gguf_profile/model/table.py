@@ -29,11 +29,13 @@ class ModelFile(NamedTuple):
 
 @dataclass(frozen=True)
 class Model:
-    """Tensors stand in the headers' order. `metadata` holds the values that are not arrays."""
+    """Tensors stand in the headers' order. `metadata` holds the first file's numbers and short texts."""
 
     files: tuple[ModelFile, ...]
     tensors: tuple[Tensor, ...]
     metadata: Mapping[str, Scalar]
+    label: str | None = None
+    """The name that it was found by, where that is no path."""
 
     @property
     def path(self) -> Path:
@@ -42,7 +44,7 @@ class Model:
     @property
     def name(self) -> str:
         """What reports call it."""
-        return self.path.name
+        return self.label or self.path.name
 
     @property
     def architecture(self) -> str | None:
