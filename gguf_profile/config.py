@@ -12,6 +12,7 @@ from gguf_profile.errors import UsageError
 from gguf_profile.hostlist import parse_hostlist
 from gguf_profile.options import choice, list_of, option, parse_values, switch, whole_number
 from gguf_profile.plan import Settings, with_pattern_defaults
+from gguf_profile.plan.given import expanded
 from gguf_profile.units import MIB, parse_seconds
 
 MAX_DEVICES = 65_536
@@ -44,9 +45,6 @@ class Config(Settings):
     )
     repeats: int = option(3, whole_number(1, 1000), "Warm passes, or cold ones with --cache cold. Default: 3.", "N")
     cold_repeats: int = option(1, whole_number(1, 1000), "Cold passes with --cache both. Default: 1.", "N")
-    time_limit: float | None = option(
-        None, parse_seconds, "Stop each pass after this long, which makes the run a sample.", "TIME"
-    )
     stall_timeout: float = option(
         120.0, parse_seconds, "Give up on a device that makes no progress for this long. Default: 120s.", "TIME"
     )
@@ -66,12 +64,15 @@ class Config(Settings):
 
 def load_config(path: str | os.PathLike[str] | None = None, **options: Any) -> Config:
     """Build the effective configuration. An option that is None counts as not given."""
-    from_file = parse_values(Config, _read_toml(Path(path)), str(path)) if path is not None else {}
-    given = parse_values(Config, options)
+    from_file = expanded(parse_values(Config, _read_toml(Path(path)), str(path)), str(path)) if path is not None else {}
+    given = expanded(parse_values(Config, options))
     if given.keys() & {"devices", "device_ids"}:
         # The two are one choice, so either option overrides both keys.
         from_file = {key: value for key, value in from_file.items() if key not in ("devices", "device_ids")}
-    return with_pattern_defaults(Config(**from_file | given))
+    values = from_file | given
+    if "llama_args" in values:
+        values.setdefault("pattern", "llama.cpp")
+    return with_pattern_defaults(Config(**values))
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -29,9 +29,11 @@ def option(default: T, parse: Parser, help: str, metavar: str = "", *aliases: st
     return dataclasses.field(default=default, metadata={"option": described})
 
 
-def choice(default: T, choices: tuple[str, ...], help: str, *aliases: str) -> T:
+def choice(default: T, choices: tuple[str, ...], help: str, *aliases: str, unmodelled: tuple[str, ...] = ()) -> T:
     def parse(value: object) -> str:
         word = str(value).strip().lower()
+        if word in unmodelled:
+            raise ValueError(f"'{word}' is not modelled. Choose from: {', '.join(choices)}.")
         if word not in choices:
             raise ValueError(f"'{value}' is unknown. {suggestion(word, choices)}")
         return word
@@ -46,20 +48,27 @@ def options_of(settings: type[Any]) -> dict[str, Option]:
 def parse_values(settings: type[Any], values: Mapping[str, Any], origin: str = "") -> dict[str, Any]:
     """Check and convert the values that are set. Errors name `origin`, a file, or else the option."""
     known = options_of(settings)
+    aliases = {_spelled(alias): name for name, option in known.items() for alias in option.aliases}
+    negations = {f"no_{name}": name for name, option in known.items() if option.parse is switch}
     parsed = {}
     for key, value in values.items():
-        name = key.replace("-", "_")
+        spelled = _spelled(key)
+        name = aliases.get(spelled) or negations.get(spelled, spelled)
         where = f"{origin}: {key}" if origin else f"--{name.replace('_', '-')}"
         if name not in known:
             raise UsageError(f"{origin + ': ' if origin else ''}unknown key '{key}'. {suggestion(name, known)}")
-        if name in parsed:
-            raise UsageError(f"{where} is set twice. Keep one.")
         if value is not None:
+            if name in parsed:
+                raise UsageError(f"{where} is set twice. Keep one.")
             try:
-                parsed[name] = known[name].parse(value)
+                parsed[name] = not switch(value) if spelled in negations else known[name].parse(value)
             except ValueError as error:
                 raise UsageError(f"{where}: {error}") from None
     return parsed
+
+
+def _spelled(key: str) -> str:
+    return key.lstrip("-").replace("-", "_")
 
 
 def switch(value: object) -> bool:

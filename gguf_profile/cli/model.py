@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from gguf_profile.cli.common import config_option, config_options, json_option, show
+from gguf_profile.cli.common import config_option, config_options, json_option, show, width
 from gguf_profile.config import load_config
 from gguf_profile.devices.inventory import list_devices
 from gguf_profile.model import read_model, synthesize
@@ -28,11 +28,12 @@ def inspect(model: str, as_json: bool) -> None:
 @click.argument("model")
 @config_option
 @config_options(["devices", "device_ids", *options_of(Settings)])
+@click.option("--device-memory", metavar="24G,16G,…", help="Each device's free memory, in place of the cards.")
 @json_option
 def plan(model: str, as_json: bool, **options: Any) -> None:
     """Show what `run` would do on each device, with no GPU."""
     preview = plan_model(model, **options)
-    show(as_json, lambda: plan_json(preview), lambda: plan_text(preview))
+    show(as_json, lambda: plan_json(preview), lambda: plan_text(preview, width()))
 
 
 @click.command()

@@ -8,13 +8,23 @@ _OLDEST_MAJOR = 6
 
 
 class HipDevice(GpuDevice):
+    _PIN, _UNPIN = "HostMalloc", "HostFree"
+
     def __init__(self, runtime: Runtime, ordinal: int) -> None:
         super().__init__(runtime, ordinal)
         self._memcpy_with_stream = runtime["MemcpyWithStream"]
+        self._memcpy = runtime["Memcpy"]
 
     def copy(self, destination: int, source: int, size: int) -> None:
         if status := self._memcpy_with_stream(destination, source, size, self._to_device, self._stream)[0]:
             raise self._runtime.failure("MemcpyWithStream", status)
+
+    def copy_blocking(self, destination: int, source: int, size: int) -> None:
+        if status := self._memcpy(destination, source, size, self._to_device)[0]:
+            raise self._runtime.failure("Memcpy", status)
+
+    def fill_blocking(self, destination: int, value: int, size: int) -> None:
+        self._runtime.call("Memset", destination, value, size)
 
 
 class HipBackend:
@@ -27,7 +37,13 @@ class HipBackend:
     def __init__(self) -> None:
         from hip import hip
 
-        self.functions = function_names("hip") | {"copy": "hipMemcpyWithStream"}
+        self.functions = function_names("hip") | {
+            "copy": "hipMemcpyWithStream",
+            "copy_blocking": "hipMemcpy",
+            "fill_blocking": "hipMemset",
+            "pin": "hipHostMalloc",
+            "unpin": "hipHostFree",
+        }
         self._runtime = Runtime(hip, "hip")
         (self._count,) = self._runtime.call("GetDeviceCount")
         (self._version,) = self._runtime.call("RuntimeGetVersion")

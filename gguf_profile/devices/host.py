@@ -30,6 +30,7 @@ class HostDevice:
         self._window: mmap.mmap | None = None
         self._base = self._window_bytes = self._reserved_bytes = self._next = 0
         self._live: set[int] = set()
+        self._pinned: dict[int, mmap.mmap] = {}
 
     def select(self) -> None:
         """RAM has no current device."""
@@ -73,14 +74,20 @@ class HostDevice:
             done += length
 
     def copy(self, destination: int, source: int, size: int) -> None:
+        offset = destination % self._window_bytes
+        if offset + size <= self._window_bytes:
+            ctypes.memmove(self._base + offset, source, size)
+            return
         for place, done, length in self._pieces(destination, size):
             ctypes.memmove(place, source + done, length)
 
-    copy_async = copy
+    copy_and_wait = copy_blocking = copy_async = copy
 
     def fill_async(self, destination: int, value: int, size: int) -> None:
         for place, _, length in self._pieces(destination, size):
             ctypes.memset(place, value, length)
+
+    fill_and_wait = fill_blocking = fill_async
 
     def synchronize(self) -> None:
         """Every copy has ended by the time that it returns."""
@@ -88,6 +95,23 @@ class HostDevice:
     def read_back(self, destination: int, source: int, size: int) -> None:
         for place, done, length in self._pieces(source, size):
             ctypes.memmove(destination + done, place, length)
+
+    def create_event(self) -> None:
+        """Nothing is ever queued, so an event has nothing to mark."""
+
+    def record_event(self, event: None) -> None:
+        """See `create_event`."""
+
+    wait_event = destroy_event = record_event
+
+    def pin(self, size: int) -> int:
+        """Plain memory, whose pages the first read into it faults in."""
+        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        self._pinned[address := address_of(memory)] = memory
+        return address
+
+    def unpin(self, address: int) -> None:
+        self._pinned.pop(address).close()
 
     def register(self, address: int, size: int) -> None:
         """The CPU needs no pinning."""
@@ -106,12 +130,13 @@ class HostBackend:
 
     def __init__(self) -> None:
         self.functions = {
-            "select": "nothing",
             "allocate": "window_offset",
-            "copy": "memmove",
-            "copy_async": "memmove",
-            "fill_async": "memset",
-            "synchronize": "nothing",
+            "pin": "mmap_anonymous",
+            "unpin": "munmap",
+            **dict.fromkeys(("copy", "copy_and_wait", "copy_blocking", "copy_async"), "memmove"),
+            **dict.fromkeys(("fill_async", "fill_and_wait", "fill_blocking"), "memset"),
+            **dict.fromkeys(("select", "synchronize"), "nothing"),
+            **dict.fromkeys(("create_event", "record_event", "wait_event", "destroy_event"), "nothing"),
         }
 
     def devices(self) -> list[DeviceInfo]:

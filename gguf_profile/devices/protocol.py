@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from gguf_profile.devices.topology import Link
 from gguf_profile.errors import ProfileError
@@ -53,16 +53,42 @@ class Device(Protocol):
     def copy(self, destination: int, source: int, size: int) -> None:
         """Copy to the device on the stream, and return when the data has arrived."""
 
+    def copy_and_wait(self, destination: int, source: int, size: int) -> None:
+        """Like `copy`, in two calls: queue it, and wait for the stream."""
+
+    def copy_blocking(self, destination: int, source: int, size: int) -> None:
+        """Like `copy`, on the runtime's default stream where that too waits for the data."""
+
     def copy_async(self, destination: int, source: int, size: int) -> None:
         """Queue a copy to the device. The source must stay as it is until the stream reaches it."""
 
     def fill_async(self, destination: int, value: int, size: int) -> None: ...
+
+    def fill_and_wait(self, destination: int, value: int, size: int) -> None: ...
+
+    def fill_blocking(self, destination: int, value: int, size: int) -> None:
+        """On the stream of `copy_blocking`."""
 
     def synchronize(self) -> None:
         """Wait for everything queued on the stream."""
 
     def read_back(self, destination: int, source: int, size: int) -> None:
         """Copy to the host. It does not wait for the stream, so a missing wait shows as wrong bytes."""
+
+    def create_event(self) -> Any:
+        """One that keeps no time."""
+
+    def record_event(self, event: Any) -> None: ...
+
+    def wait_event(self, event: Any) -> None:
+        """Wait for what was queued before the event was last recorded, if it ever was."""
+
+    def destroy_event(self, event: Any) -> None: ...
+
+    def pin(self, size: int) -> int:
+        """Allocate pinned host memory, which begins on a page."""
+
+    def unpin(self, address: int) -> None: ...
 
     def register(self, address: int, size: int) -> None:
         """Pin host memory that the caller owns."""

@@ -35,6 +35,8 @@ class Runtime:
 class GpuDevice:
     """The timed methods call bound functions directly: `Runtime.call` would add to every measurement."""
 
+    _PIN, _UNPIN = "HostAlloc", "FreeHost"
+
     def __init__(self, runtime: Runtime, ordinal: int) -> None:
         self._runtime = runtime
         self._ordinal = ordinal
@@ -43,11 +45,16 @@ class GpuDevice:
         self._malloc: Callable[..., Any] = runtime["Malloc"]
         self._memcpy_async: Callable[..., Any] = runtime["MemcpyAsync"]
         self._synchronize: Callable[..., Any] = runtime["StreamSynchronize"]
-        self.select()
+        self._set_device: Callable[..., Any] = runtime["SetDevice"]
+        self._memset_async: Callable[..., Any] = runtime["MemsetAsync"]
+        self._record: Callable[..., Any] = runtime["EventRecord"]
+        self._wait: Callable[..., Any] = runtime["EventSynchronize"]
+        runtime.call("SetDevice", ordinal)
         (self._stream,) = runtime.call("StreamCreateWithFlags", runtime["StreamNonBlocking"])
 
     def select(self) -> None:
-        self._runtime.call("SetDevice", self._ordinal)
+        if status := self._set_device(self._ordinal)[0]:
+            raise self._runtime.failure("SetDevice", status)
 
     def memory(self) -> Memory:
         return Memory(*self._runtime.call("MemGetInfo"))
@@ -67,16 +74,28 @@ class GpuDevice:
     def free(self, address: int) -> None:
         self._runtime.call("Free", address)
 
-    def copy(self, destination: int, source: int, size: int) -> None:
-        self.copy_async(destination, source, size)
-        self.synchronize()
+    def copy_and_wait(self, destination: int, source: int, size: int) -> None:
+        if status := self._memcpy_async(destination, source, size, self._to_device, self._stream)[0]:
+            raise self._runtime.failure("MemcpyAsync", status)
+        if status := self._synchronize(self._stream)[0]:
+            raise self._runtime.failure("StreamSynchronize", status)
+
+    # CUDA has no copy that takes a stream and waits, and its cudaMemcpy may return before the data has arrived.
+    copy = copy_blocking = copy_and_wait
 
     def copy_async(self, destination: int, source: int, size: int) -> None:
         if status := self._memcpy_async(destination, source, size, self._to_device, self._stream)[0]:
             raise self._runtime.failure("MemcpyAsync", status)
 
     def fill_async(self, destination: int, value: int, size: int) -> None:
-        self._runtime.call("MemsetAsync", destination, value, size, self._stream)
+        if status := self._memset_async(destination, value, size, self._stream)[0]:
+            raise self._runtime.failure("MemsetAsync", status)
+
+    def fill_and_wait(self, destination: int, value: int, size: int) -> None:
+        self.fill_async(destination, value, size)
+        self.synchronize()
+
+    fill_blocking = fill_and_wait
 
     def synchronize(self) -> None:
         if status := self._synchronize(self._stream)[0]:
@@ -84,6 +103,26 @@ class GpuDevice:
 
     def read_back(self, destination: int, source: int, size: int) -> None:
         self._runtime.call("Memcpy", destination, source, size, self._to_host)
+
+    def create_event(self) -> Any:
+        return self._runtime.call("EventCreateWithFlags", self._runtime["EventDisableTiming"])[0]
+
+    def record_event(self, event: Any) -> None:
+        if status := self._record(event, self._stream)[0]:
+            raise self._runtime.failure("EventRecord", status)
+
+    def wait_event(self, event: Any) -> None:
+        if status := self._wait(event)[0]:
+            raise self._runtime.failure("EventSynchronize", status)
+
+    def destroy_event(self, event: Any) -> None:
+        self._runtime.call("EventDestroy", event)
+
+    def pin(self, size: int) -> int:
+        return int(self._runtime.call(self._PIN, size, self._runtime[self._PIN + "Default"])[0])
+
+    def unpin(self, address: int) -> None:
+        self._runtime.call(self._UNPIN, address)
 
     def register(self, address: int, size: int) -> None:
         self._runtime.call("HostRegister", address, size, self._runtime["HostRegisterPortable"])
@@ -99,10 +138,17 @@ def function_names(prefix: str) -> dict[str, str]:
     return {
         "select": f"{prefix}SetDevice",
         "allocate": f"{prefix}Malloc",
-        "copy": f"{prefix}MemcpyAsync+{prefix}StreamSynchronize",
+        **dict.fromkeys(("copy", "copy_and_wait", "copy_blocking"), f"{prefix}MemcpyAsync+{prefix}StreamSynchronize"),
+        **dict.fromkeys(("fill_and_wait", "fill_blocking"), f"{prefix}MemsetAsync+{prefix}StreamSynchronize"),
         "copy_async": f"{prefix}MemcpyAsync",
         "fill_async": f"{prefix}MemsetAsync",
         "synchronize": f"{prefix}StreamSynchronize",
+        "create_event": f"{prefix}EventCreateWithFlags",
+        "record_event": f"{prefix}EventRecord",
+        "wait_event": f"{prefix}EventSynchronize",
+        "destroy_event": f"{prefix}EventDestroy",
+        "pin": f"{prefix}HostAlloc",
+        "unpin": f"{prefix}FreeHost",
     }
 
 

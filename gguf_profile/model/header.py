@@ -72,7 +72,7 @@ class _Scanner:
         self.data = data
         self.position = 4
         # A version is a small number, so its first two bytes are zero in a big-endian file alone.
-        self.order = ">" if data[4:6] == b"\0\0" else "<"
+        self.order = ">" if bytes(data[4:6]) == b"\0\0" else "<"
         self.keys = self.strings = self.characters = 0
 
     def header(self) -> Header:

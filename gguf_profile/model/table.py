@@ -1,5 +1,6 @@
 """What a model's headers say."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +20,10 @@ class Tensor(NamedTuple):
     bytes: int
     offset: int
     file: int
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
 
 
 class ModelFile(NamedTuple):

@@ -1,27 +1,43 @@
 """Pure functions: a model, settings and a node's devices give the table of operations that loads it."""
 
-from gguf_profile.plan.ops import COPIES, KIND_OF_CALL, NONE, OP, Call, Kind, Ops
-from gguf_profile.plan.planner import Plan, plan_load
-from gguf_profile.plan.preview import Preview, preview_load
+from gguf_profile.plan.arrivals import arrivals
+from gguf_profile.plan.node import Node
+from gguf_profile.plan.notes import FIT_REMEDY, SPLIT_INSTEAD
+from gguf_profile.plan.opening import through_page_cache
+from gguf_profile.plan.ops import COPIES, HOST_TENSORS, KIND_OF_CALL, NONE, OP, Call, Kind, Ops, joined, rows
+from gguf_profile.plan.planner import Plan, plan_load, require_tensors
+from gguf_profile.plan.preview import Contents, Preview, preview_load
 from gguf_profile.plan.ranges import Ranges, file_ranges, merge_ranges, range_bytes
-from gguf_profile.plan.settings import Settings, with_pattern_defaults
+from gguf_profile.plan.settings import Settings, queues_copies, settled, with_pattern_defaults
 
 __all__ = [
     "COPIES",
+    "FIT_REMEDY",
+    "HOST_TENSORS",
     "KIND_OF_CALL",
     "NONE",
     "OP",
+    "SPLIT_INSTEAD",
     "Call",
+    "Contents",
     "Kind",
+    "Node",
     "Ops",
     "Plan",
     "Preview",
     "Ranges",
     "Settings",
+    "arrivals",
     "file_ranges",
+    "joined",
     "merge_ranges",
     "plan_load",
     "preview_load",
+    "queues_copies",
     "range_bytes",
+    "require_tensors",
+    "rows",
+    "settled",
+    "through_page_cache",
     "with_pattern_defaults",
 ]

@@ -31,15 +31,54 @@ class Call(IntEnum):
     MAP = 2
     ALLOCATE = 3
     COPY = 4
+    """On the device's stream, in one call where the runtime has one. It returns when the data has arrived."""
+    COPY_AND_WAIT = 5
+    COPY_BLOCKING = 6
+    COPY_ASYNC = 7
+    """Only queued: the data has arrived after the next wait for its buffer's event, or for its device."""
+    FILL_AND_WAIT = 8
+    FILL_BLOCKING = 9
+    SELECT = 10
+    SYNCHRONIZE = 11
+    OPEN_DIRECT = 12
+    ADVISE_SEQUENTIAL = 13
+    POPULATE = 14
+    """Maps the file with its pages in place; where it is mapped already, only the row's range."""
+    READ = 15
+    PIN = 16
+    UNPIN = 17
+    HEAP_ALLOCATE = 18
+    HEAP_FREE = 19
+    KEEP = 20
+    """Copies from a buffer to `device_offset` in `HOST_TENSORS`."""
+    CREATE_EVENT = 21
+    RECORD_EVENT = 22
+    WAIT_EVENT = 23
+    DESTROY_EVENT = 24
 
 
-_KINDS = {Call.OPEN: Kind.OPEN, Call.MAP: Kind.MAP, Call.ALLOCATE: Kind.ALLOC, Call.COPY: Kind.COPY}
+_CALLS = {
+    Kind.ALLOC: (Call.ALLOCATE,),
+    Kind.COPY: (Call.COPY, Call.COPY_AND_WAIT, Call.COPY_BLOCKING, Call.COPY_ASYNC),
+    Kind.READ: (Call.READ,),
+    Kind.MAP: (Call.MAP, Call.POPULATE),
+    Kind.OPEN: (Call.OPEN, Call.OPEN_DIRECT),
+    Kind.MEMSET: (Call.FILL_AND_WAIT, Call.FILL_BLOCKING),
+    Kind.WAIT: (Call.SYNCHRONIZE, Call.WAIT_EVENT),
+    Kind.PIN: (Call.PIN,),
+    Kind.FREE: (Call.UNPIN, Call.HEAP_FREE, Call.DESTROY_EVENT),
+    Kind.COPY_OTHER: (Call.KEEP,),
+    Kind.OTHER: (Call.SELECT, Call.ADVISE_SEQUENTIAL, Call.HEAP_ALLOCATE, Call.CREATE_EVENT, Call.RECORD_EVENT),
+}
+_KINDS = {call: kind for kind, calls in _CALLS.items() for call in calls}
 KIND_OF_CALL = np.array([Kind.PADDING, *(_KINDS[call] for call in Call)], np.uint8)
 COPIES = KIND_OF_CALL == Kind.COPY
 """Indexed by call: whether it is a host-to-device copy."""
 
 NONE = -1
 """Stands in each column that a row has no use for."""
+HOST_TENSORS = 0
+"""The buffer that holds the tensors which stay on the host."""
 
 OP = np.dtype(
     [
@@ -52,13 +91,41 @@ OP = np.dtype(
         ("offset_in_tensor", np.int64),
         ("file_offset", np.int64),
         ("device_offset", np.int64),  # from the start of the allocation
+        ("buffer", np.int32),  # host memory that the thread holds, and its event; a copy with none reads the mapping
+        ("buffer_offset", np.int64),
     ]
 )
 Ops = NDArray[np.void]
 
 
-def rows(call: Call, count: int, **columns: ArrayLike) -> Ops:
-    table = np.empty(count, OP)
-    for name in OP.names or ():
-        table[name] = call if name == "call" else columns.get(name, NONE)
+# NumPy moves rows field by field, and several times as fast when it takes them for plain bytes.
+_RAW = np.dtype((np.void, OP.itemsize))
+_BLANK = np.full(1, NONE).astype(OP).view(_RAW)
+
+
+def blank_rows(*shape: int) -> Ops:
+    return np.broadcast_to(_BLANK, shape).copy().view(OP)
+
+
+def fill_rows(table: Ops, call: Call, **columns: ArrayLike) -> Ops:
+    table["call"] = call
+    for name, values in columns.items():
+        table[name] = values
     return table
+
+
+def rows(call: Call, count: int, **columns: ArrayLike) -> Ops:
+    return fill_rows(blank_rows(count), call, **columns)
+
+
+def joined(*tables: Ops) -> Ops:
+    return np.concatenate([_BLANK[:0], *(table.view(_RAW) for table in tables)]).view(OP)
+
+
+def taken(table: Ops, mask: NDArray[np.bool]) -> Ops:
+    return table.view(_RAW).compress(mask).view(OP)
+
+
+def inserted(table: Ops, before: ArrayLike, new: Ops) -> Ops:
+    """New rows that go before the same row keep their order."""
+    return np.insert(table.view(_RAW), np.asarray(before, np.intp), new.view(_RAW)).view(OP) if len(new) else table

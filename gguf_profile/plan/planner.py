@@ -1,17 +1,18 @@
-"""Turns a model and settings into each device's operations."""
+"""Turns a model and settings into the operations of one thread."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from gguf_profile.errors import ProfileError, UsageError
+from gguf_profile.errors import ProfileError
 from gguf_profile.model import Model
-from gguf_profile.plan.ops import COPIES, Call, Ops, rows
-from gguf_profile.plan.settings import Settings
-from gguf_profile.units import format_size
-
-MAX_OPS_PER_DEVICE = 2_000_000
+from gguf_profile.plan.node import Node
+from gguf_profile.plan.notes import plan_notes
+from gguf_profile.plan.ops import COPIES, Call, Ops, taken
+from gguf_profile.plan.placement import HOST, Parts, place
+from gguf_profile.plan.sequence import Sequencer
+from gguf_profile.plan.settings import Settings, settled
 
 
 @dataclass(frozen=True)
@@ -26,51 +27,44 @@ class Plan:
     """The most host memory that the load holds at once, the page cache apart."""
     notes: tuple[str, ...] = ()
     """What the report must say of this plan."""
+    host_tensors: tuple[int, ...] = ()
+    """Those that the split leaves on the host."""
 
     def allocations(self, device: int) -> Ops:
-        return self.ops.compress((self.ops["device"] == device) & (self.ops["call"] == Call.ALLOCATE))
+        return taken(self.ops, (self.ops["device"] == device) & (self.ops["call"] == Call.ALLOCATE))
 
     def copies(self, device: int) -> Ops:
-        return self.ops.compress((self.ops["device"] == device) & COPIES[self.ops["call"]])
+        return taken(self.ops, (self.ops["device"] == device) & COPIES[self.ops["call"]])
 
 
-def plan_load(model: Model, settings: Settings, free_bytes: Sequence[int | None], devices: Sequence[int]) -> Plan:
-    """Plan the thread that feeds `devices`, on a node whose devices have `free_bytes` (None: unknown)."""
+def require_tensors(model: Model) -> None:
     if not model.tensor_bytes:
-        raise ProfileError(f"{model.path} holds no tensor data, so there is nothing to load. Name a model.")
-    (device,) = devices
-    table = np.array([(t.file, t.offset, t.bytes) for t in model.tensors], np.int64)
-    tensors = np.lexsort((table[:, 1], table[:, 0]))
-    files, offsets, sizes = table[tensors].T
-    sizes = np.clip((settings.max_bytes or model.tensor_bytes) - (sizes.cumsum() - sizes), 0, sizes)
-    tensors, files, offsets, sizes = (column[sizes > 0] for column in (tensors, files, offsets, sizes))
-
-    chunk = settings.chunk_size or int(sizes.max())
-    pieces = -(-sizes // chunk)
-    if (count := int(pieces.sum()) + len(sizes)) > MAX_OPS_PER_DEVICE:
-        raise UsageError(
-            f"Chunks of {format_size(chunk)} make {count:,} operations a device, and the limit is "
-            f"{MAX_OPS_PER_DEVICE:,}. Raise --chunk-size, or take a sample with --max-bytes."
+        raise ProfileError(
+            f"{model.path} has no tensors with data, so there is nothing to load. It may be a vocabulary alone: "
+            "name a whole model."
         )
-    owner = np.repeat(np.arange(len(sizes)), pieces)
-    within = (np.arange(len(owner)) - (pieces.cumsum() - pieces)[owner]) * chunk
-    allocations = rows(
-        Call.ALLOCATE, len(sizes), device=device, tensor=tensors, allocation=np.arange(len(sizes)), bytes=sizes
-    )
-    copies = rows(
-        Call.COPY,
-        len(owner),
-        device=device,
-        file=files[owner],
-        tensor=tensors[owner],
-        allocation=owner,
-        bytes=np.minimum(sizes[owner] - within, chunk),
-        offset_in_tensor=within,
-        file_offset=offsets[owner] + within,
-        device_offset=within,
-    )
-    body = np.concatenate([allocations, copies])
-    used = np.unique(files)
-    opening = [rows(call, len(used), device=device, file=used) for call in (Call.OPEN, Call.MAP)]
-    ops = np.concatenate([*opening, body[np.argsort(body["allocation"], kind="stable")]])
-    return Plan((device,), ops, sample=int(sizes.sum()) < model.tensor_bytes)
+
+
+def plan_load(
+    model: Model, settings: Settings, free_bytes: Sequence[int | None], devices: Sequence[int], node: Node | None = None
+) -> Plan:
+    """Plan the thread that feeds `devices`, on a node whose devices have `free_bytes` (None: unknown)."""
+    require_tensors(model)
+    settings, node, count = settled(settings), node or Node(), len(free_bytes)
+    sequencer = Sequencer(model, settings, node, count)
+    if settings.split_mode == "replicate":
+        tensors = np.flatnonzero(sequencer.sizes).repeat(len(devices))
+        placed = Parts(np.resize(devices, len(tensors)), tensors, np.zeros_like(tensors), sequencer.sizes[tensors])
+        notes: list[str] = []
+        first = 0
+    else:
+        placed, notes = place(model, settings, free_bytes, node)
+        first = min(placed.device[placed.device != HOST].tolist(), default=HOST)
+    on_host = placed.take(placed.device == HOST)
+    notes += plan_notes(model, settings, node, count, int(on_host.bytes.sum()))
+    if not sequencer.pattern.loads_host_tensors:
+        placed = placed.take(placed.device != HOST)
+    parts, created = sequencer.in_load_order(placed)
+    sample = bool(parts.bytes.sum() < placed.bytes.sum())
+    ops, staging_bytes = sequencer.operations(parts, created, list(devices), first, sample)
+    return Plan(tuple(devices), ops, sample, staging_bytes, tuple(notes), tuple(on_host.tensor.tolist()))

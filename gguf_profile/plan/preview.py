@@ -1,11 +1,29 @@
 """A whole node's plan, by device, with no GPU at hand."""
 
+import dataclasses
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from gguf_profile.model import Model
-from gguf_profile.plan.ops import KIND_OF_CALL, Kind, Ops
+from gguf_profile.plan.node import Node
+from gguf_profile.plan.notes import SPLIT_INSTEAD
+from gguf_profile.plan.ops import COPIES, KIND_OF_CALL, Call, Kind, Ops, taken
 from gguf_profile.plan.planner import plan_load
-from gguf_profile.plan.settings import Settings
+from gguf_profile.plan.roles import block_and_role
+from gguf_profile.plan.settings import Settings, settled, with_pattern_defaults
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What one place holds of the model."""
+
+    bytes: int
+    whole_blocks: list[int]
+    partial_blocks: list[int]
+    other_tensors: list[str]
 
 
 @dataclass(frozen=True)
@@ -14,6 +32,8 @@ class DevicePlan:
     allocations: Ops
     copies: Ops
     memsets: int
+    contents: Contents
+    memory_bytes: int | None
 
     @property
     def allocated_bytes(self) -> int:
@@ -21,7 +41,11 @@ class DevicePlan:
 
     @property
     def copied_bytes(self) -> int:
-        return int(self.copies["bytes"].sum())
+        return self.contents.bytes
+
+    @property
+    def fits(self) -> bool | None:
+        return None if self.memory_bytes is None else self.allocated_bytes <= self.memory_bytes
 
 
 @dataclass(frozen=True)
@@ -30,18 +54,51 @@ class Preview:
     settings: Settings
     devices: list[DevicePlan]
     sample: bool
+    host: Contents
+    notes: tuple[str, ...]
 
 
-def preview_load(model: Model, settings: Settings, count: int) -> Preview:
-    plans = [plan_load(model, settings, [None] * count, [device]) for device in range(count)]
-    devices = [
-        DevicePlan(
-            device,
-            plan.allocations(device),
-            plan.copies(device),
-            int(((KIND_OF_CALL[plan.ops["call"]] == Kind.MEMSET) & (plan.ops["device"] == device)).sum()),
+def preview_load(model: Model, settings: Settings, memory_bytes: Sequence[int | None], node: Node) -> Preview:
+    """Like `run`, it splits by layers where no split was asked for and replicas do not fit."""
+    preview = _preview(model, settled(settings), memory_bytes, node)
+    if with_pattern_defaults(settings).split_mode is None and any(plan.fits is False for plan in preview.devices):
+        preview = _preview(model, settled(dataclasses.replace(settings, split_mode="layer")), memory_bytes, node)
+        return dataclasses.replace(preview, notes=(SPLIT_INSTEAD, *preview.notes))
+    return preview
+
+
+def _preview(model: Model, settings: Settings, memory_bytes: Sequence[int | None], node: Node) -> Preview:
+    # A device's allocations and copies are the same under every schedule, and each replica's are the same.
+    replicas = settings.split_mode == "replicate"
+    plan = plan_load(model, settings, memory_bytes, range(1 if replicas else len(memory_bytes)), node)
+    blocks = [block_and_role(tensor.name)[0] for tensor in model.tensors]
+    block_bytes: Counter[int | None] = Counter()
+    for block, tensor in zip(blocks, model.tensors, strict=True):
+        block_bytes[block] += tensor.bytes
+
+    def contents(sizes: Mapping[int, int]) -> Contents:
+        held: Counter[int] = Counter()
+        for index, size in sizes.items():
+            if (block := blocks[index]) is not None:
+                held[block] += size
+        return Contents(
+            sum(sizes.values()),
+            sorted(block for block, size in held.items() if size == block_bytes[block]),
+            sorted(block for block, size in held.items() if size < block_bytes[block]),
+            [model.tensors[index].name for index in sizes if blocks[index] is None],
         )
-        for plan in plans
-        for device in plan.devices
-    ]
-    return Preview(model, settings, devices, any(plan.sample for plan in plans))
+
+    calls = plan.ops["call"].copy()
+    tables = [taken(plan.ops, mask) for mask in (calls == Call.ALLOCATE, COPIES[calls])]
+    memsets = np.bincount(plan.ops["device"][(KIND_OF_CALL == Kind.MEMSET)[calls]], minlength=len(memory_bytes))
+    devices: list[DevicePlan] = []
+    for device, memory in enumerate(memory_bytes):
+        if device not in plan.devices:
+            devices.append(dataclasses.replace(devices[0], device=device, memory_bytes=memory))
+            continue
+        allocations, copies = (taken(table, table["device"] == device) for table in tables)
+        sizes = np.bincount(copies["tensor"], copies["bytes"]).astype(np.int64)
+        held = contents(dict(zip(np.flatnonzero(sizes).tolist(), sizes[sizes > 0].tolist(), strict=True)))
+        devices.append(DevicePlan(device, allocations, copies, int(memsets[device]), held, memory))
+    host = contents({index: model.tensors[index].bytes for index in plan.host_tensors})
+    return Preview(model, settings, devices, plan.sample, host, plan.notes)

@@ -6,16 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gguf_profile.model import Model
-from gguf_profile.plan.ops import NONE, Ops
+from gguf_profile.plan.ops import NONE, Ops, taken
 
 Ranges = NDArray[np.int64]
 
 
 def file_ranges(model: Model, ops: Ops) -> Ranges:
     """The bytes of the model that these operations read."""
-    reading = ops[ops["file_offset"] != NONE]
-    starts = np.array(model.file_starts, np.int64)[reading["file"]] + reading["file_offset"]
-    return merge_ranges([np.column_stack([starts, starts + reading["bytes"]])])
+    reading = taken(ops, ops["file_offset"] != NONE)
+    bases = np.array(model.file_starts, np.int64)[reading["file"]]
+    # A direct read asks for whole blocks, and the last may reach past the file's end.
+    sizes = np.array([file.bytes for file in model.files], np.int64)[reading["file"]]
+    ends = np.minimum(reading["file_offset"] + reading["bytes"], sizes)
+    return merge_ranges([np.column_stack([bases + reading["file_offset"], bases + ends])])
 
 
 def merge_ranges(sets: Iterable[Ranges]) -> Ranges:

@@ -1,6 +1,7 @@
 """Runs a table of operations and times it. Knows nothing of Dask."""
 
+from gguf_profile.replay.calls import function_names, initialize
+from gguf_profile.replay.files import direct_block_bytes
 from gguf_profile.replay.loop import Replay, Timings
-from gguf_profile.replay.steps import function_names, initialize
 
-__all__ = ["Replay", "Timings", "function_names", "initialize"]
+__all__ = ["Replay", "Timings", "direct_block_bytes", "function_names", "initialize"]

@@ -1,84 +1,121 @@
 """Binds each row of a plan to the call that carries it out, and owns what those calls acquire."""
 
 import contextlib
-import mmap
+import ctypes
 import os
 from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
-from gguf_profile.devices import Backend, Device
-from gguf_profile.devices.host import address_of
-from gguf_profile.errors import ProfileError
+import numpy as np
+
+from gguf_profile.devices import Device
 from gguf_profile.model import Model
-from gguf_profile.plan import Call, Ops
-from gguf_profile.units import KIB, MIB
+from gguf_profile.plan import HOST_TENSORS, Call, Ops
+from gguf_profile.replay.files import Files, heap_allocate, heap_free
 
-Step = tuple[Callable[..., None], tuple[int, ...]]
+T = TypeVar("T")
+Step = tuple[Callable[..., object], tuple[int, ...]]
+Binding = tuple[Callable[..., object], tuple[str, ...]]
+"""A function, and the columns that are its arguments."""
 
-# A runtime stages a small copy and pins a large one, and sets each path up on first use.
-_FIRST_COPIES = (4 * KIB, 2 * MIB)
-
-
-def function_names(backend: Backend) -> list[str]:
-    """What each `Call` really calls on this back end, in the order of their values."""
-    names = {Call.OPEN: "open", Call.MAP: "mmap"}
-    return [names.get(call) or backend.functions[call.name.lower()] for call in Call]
-
-
-def initialize(device: Device) -> None:
-    """Pay the runtime's lazy set-up, which would otherwise land in the first pass's first copy."""
-    size = max(_FIRST_COPIES)
-    device.select()
-    device.reserve([size], keep_all=True)
-    address = device.allocate(size)
-    with mmap.mmap(-1, size) as source:
-        for length in _FIRST_COPIES:
-            device.copy(address, address_of(source), length)
-    device.free(address)
+_PLACE = ("allocation", "device_offset", "bytes")
+_COPY = (*_PLACE, "file", "file_offset", "buffer", "buffer_offset")
 
 
 class Loader:
-    """The open files, mappings and device memory of one pass."""
+    """The open files, mappings, host buffers and device memory of one pass."""
 
     def __init__(self, model: Model, devices: Mapping[int, Device]) -> None:
         self.model = model
         self.devices = devices
         self.addresses: dict[int, list[int]] = {number: [] for number in devices}
-        self._descriptors: dict[int, int] = {}
-        self._mapped_at: dict[int, int] = {}
-        self._held = contextlib.ExitStack()
+        self._files = Files(model)
+        self._buffers: dict[int, int] = {}
+        self._events: dict[int, Any] = {}
+        self._undo: dict[tuple[bool, int], tuple[Device, Callable[[Any], object]]] = {}
+        """By whether it is an event, and the buffer: the device to select, and the call that frees it."""
 
     def bind(self, ops: Ops) -> list[Step]:
-        calls = {number: self._calls(number) for number in self.devices}
-        columns = ops[["device", "call", "file", "file_offset", "allocation", "device_offset", "bytes"]]
-        return [(calls[row[0]][row[1]], row[2:]) for row in columns.tolist()]
+        steps: list[Any] = [None] * len(ops)
+        for number in np.unique(ops["device"]).tolist():
+            bindings, own = self._bindings(number), np.flatnonzero(ops["device"] == number)
+            calls = ops["call"][own]
+            for call in np.unique(calls).tolist():
+                (function, columns), places = bindings[call], own[calls == call]
+                arguments = ops[list(columns)][places].tolist() if columns else [()] * len(places)
+                for place, values in zip(places.tolist(), arguments, strict=True):
+                    steps[place] = function, values
+        return steps
 
-    def _calls(self, number: int) -> dict[int, Callable[..., None]]:
-        device, addresses, mapped_at = self.devices[number], self.addresses[number], self._mapped_at
-        device_allocate, device_copy = device.allocate, device.copy
+    def _bindings(self, number: int) -> dict[int, Binding]:
+        device, addresses, files = self.devices[number], self.addresses[number], self._files
+        buffers, events, mapped_at, allocate = self._buffers, self._events, files.mapped_at, device.allocate
 
-        def allocate(file: int, file_offset: int, allocation: int, device_offset: int, size: int) -> None:
-            addresses.append(device_allocate(size))
+        def copying(copy: Callable[[int, int, int], None]) -> Binding:
+            def step(allocation: int, offset: int, size: int, file: int, at: int, buffer: int, within: int) -> None:
+                source = mapped_at[file] + at if buffer < 0 else buffers[buffer] + within
+                copy(addresses[allocation] + offset, source, size)
 
-        def copy(file: int, file_offset: int, allocation: int, device_offset: int, size: int) -> None:
-            device_copy(addresses[allocation] + device_offset, mapped_at[file] + file_offset, size)
+            return step, _COPY
 
-        return {Call.OPEN: self._open, Call.MAP: self._map, Call.ALLOCATE: allocate, Call.COPY: copy}
+        def filling(fill: Callable[[int, int, int], None]) -> Binding:
+            return lambda allocation, offset, size: fill(addresses[allocation] + offset, 0, size), _PLACE
 
-    def _open(self, file: int, *_: int) -> None:
-        path, size, _header = self.model.files[file]
-        self._descriptors[file] = descriptor = os.open(path, os.O_RDONLY)
-        self._held.callback(os.close, descriptor)
-        if os.fstat(descriptor).st_size != size:
-            raise ProfileError(f"{path} changed size during the run")
+        def taking(held: dict[int, T], take: Callable[..., T], free: Callable[[T], object], *columns: str) -> Binding:
+            def step(buffer: int, *arguments: int) -> None:
+                held[buffer] = take(*arguments)
+                self._undo[held is events, buffer] = device, free
 
-    def _map(self, file: int, *_: int) -> None:
-        mapping = mmap.mmap(self._descriptors[file], 0, mmap.MAP_SHARED, mmap.PROT_READ)
-        self._mapped_at[file] = address_of(self._held.enter_context(mapping))
+            return step, ("buffer", *columns)
+
+        def freeing(held: dict[int, Any]) -> Binding:
+            return lambda buffer: self._undo.pop((held is events, buffer))[1](held.pop(buffer)), ("buffer",)
+
+        def read(file: int, at: int, buffer: int, within: int, size: int) -> None:
+            files.read(file, at, buffers[buffer] + within, size)
+
+        def keep(offset: int, buffer: int, within: int, size: int) -> None:
+            ctypes.memmove(buffers[HOST_TENSORS] + offset, buffers[buffer] + within, size)
+
+        return {
+            Call.OPEN: (files.open, ("file",)),
+            Call.OPEN_DIRECT: (lambda file: files.open(file, os.O_DIRECT), ("file",)),
+            Call.ADVISE_SEQUENTIAL: (files.advise_sequential, ("file",)),
+            Call.MAP: (files.map, ("file",)),
+            Call.POPULATE: (files.populate, ("file", "file_offset", "bytes")),
+            Call.READ: (read, ("file", "file_offset", "buffer", "buffer_offset", "bytes")),
+            Call.KEEP: (keep, ("device_offset", "buffer", "buffer_offset", "bytes")),
+            Call.SELECT: (device.select, ()),
+            Call.ALLOCATE: (lambda size: addresses.append(allocate(size)), ("bytes",)),
+            Call.COPY: copying(device.copy),
+            Call.COPY_AND_WAIT: copying(device.copy_and_wait),
+            Call.COPY_BLOCKING: copying(device.copy_blocking),
+            Call.COPY_ASYNC: copying(device.copy_async),
+            Call.FILL_AND_WAIT: filling(device.fill_and_wait),
+            Call.FILL_BLOCKING: filling(device.fill_blocking),
+            Call.SYNCHRONIZE: (device.synchronize, ()),
+            Call.PIN: taking(buffers, device.pin, device.unpin, "bytes"),
+            Call.UNPIN: freeing(buffers),
+            Call.HEAP_ALLOCATE: taking(buffers, heap_allocate, heap_free, "bytes"),
+            Call.HEAP_FREE: freeing(buffers),
+            Call.CREATE_EVENT: taking(events, device.create_event, device.destroy_event),
+            Call.DESTROY_EVENT: freeing(events),
+            Call.RECORD_EVENT: (lambda buffer: device.record_event(events[buffer]), ("buffer",)),
+            Call.WAIT_EVENT: (lambda buffer: device.wait_event(events[buffer]), ("buffer",)),
+        }
 
     def release(self) -> None:
         """Free and unmap everything. Pages that stay mapped cannot be evicted."""
-        with self._held:
+        with contextlib.closing(self._files):
             for number, addresses in self.addresses.items():
-                self.devices[number].select()
+                device = self.devices[number]
+                device.select()
+                if self._undo:
+                    # A pass that failed may have left copies queued, whose sources are about to go.
+                    device.synchronize()
                 while addresses:
-                    self.devices[number].free(addresses.pop())
+                    device.free(addresses.pop())
+            while self._undo:
+                (is_event, buffer), (device, free) = self._undo.popitem()
+                device.select()
+                free((self._events if is_event else self._buffers).pop(buffer))

@@ -4,10 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from gguf_profile.model import Model
-from gguf_profile.plan import Preview
-from gguf_profile.report.layout import sections, table
-from gguf_profile.text import counted, printable
+from gguf_profile.options import options_of
+from gguf_profile.plan import FIT_REMEDY, Contents, Preview, Settings
+from gguf_profile.plan.patterns import PATTERNS
+from gguf_profile.plan.settings import is_given
+from gguf_profile.report.layout import paragraph, sections, table
+from gguf_profile.text import counted, listed, printable, spans
 from gguf_profile.units import format_size
+
+_FLAGS = {name: option.aliases[0] for name, option in options_of(Settings).items() if option.aliases}
+_LONGEST_VALUE = 40
 
 
 def model_json(model: Model) -> dict[str, Any]:
@@ -37,17 +43,41 @@ def model_text(model: Model) -> str:
 def describe_settings(config: Mapping[str, Any]) -> str:
     """The load in a phrase, from a configuration as a store holds it."""
     chunks = f" in {format_size(config['chunk_size'])} chunks" if config.get("chunk_size") else ""
-    return f"pattern {config.get('pattern')}{chunks}, {config.get('schedule')}"
+    pattern = PATTERNS.get(config.get("pattern", ""))
+    flags = [
+        flag if value is True else f"{flag} {_flag_value(value)}"
+        for name, flag in _FLAGS.items()
+        if is_given(value := config.get(name))
+        and (name, value) != ("split_mode", "replicate")
+        and (name != "load_mode" or not pattern or pattern.loads_host_tensors or value != pattern.load_mode)
+    ]
+    placed = f" ({' '.join(flags)})" if flags else ""
+    return f"pattern {config.get('pattern')}{chunks}{placed}, {config.get('schedule')}"
+
+
+def _flag_value(value: object) -> str:
+    items = value if isinstance(value, list | tuple) else [value]
+    text = ",".join(f"{item:g}" if isinstance(item, float) else str(item) for item in items)
+    return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 1]}…"
 
 
 def plan_json(preview: Preview) -> dict[str, Any]:
     names = [tensor.name for tensor in preview.model.tensors]
     return {
         "pattern": preview.settings.pattern,
+        "split_mode": preview.settings.split_mode,
+        "load_mode": preview.settings.load_mode,
+        "schedule": preview.settings.schedule,
         "sample": preview.sample,
+        "notes": preview.notes,
+        "host": preview.host,
         "devices": [
             {
                 "device": device.device,
+                "allocated_bytes": device.allocated_bytes,
+                "memory_bytes": device.memory_bytes,
+                "fits": device.fits,
+                "holds": device.contents,
                 "allocs": device.allocations["bytes"].tolist(),
                 "memsets": device.memsets,
                 "copies": [
@@ -60,18 +90,39 @@ def plan_json(preview: Preview) -> dict[str, Any]:
     }
 
 
-def plan_text(preview: Preview) -> str:
-    heading = [model_line(preview.model), f"Planned, not timed: {describe_settings(vars(preview.settings))}."]
+def _contents(contents: Contents) -> str:
+    blocks = [
+        f"{words} block{'s' * (len(numbers) > 1)} {listed(spans(numbers).split(','), 4)}".strip()
+        for words, numbers in (("", contents.whole_blocks), ("part of", contents.partial_blocks))
+        if numbers
+    ]
+    others = listed([name.removesuffix(".weight") for name in contents.other_tensors], 4)
+    return "; ".join(filter(None, [*blocks, others])) or "nothing"
+
+
+def plan_text(preview: Preview, width: int = 100) -> str:
+    heading = [model_line(preview.model)]
+    heading += paragraph(f"Planned, not timed: {describe_settings(vars(preview.settings))}.", width)
     if preview.sample:
         heading.append("SAMPLE: only part of the model is loaded.")
-    rows = [
+    rows: list[list[object]] = [
         [
             device.device,
             f"{len(device.allocations):,}",
             format_size(device.allocated_bytes),
+            "" if device.memory_bytes is None else format_size(device.memory_bytes),
             f"{len(device.copies):,}",
             format_size(device.copied_bytes),
+            _contents(device.contents),
         ]
         for device in preview.devices
     ]
-    return sections(heading, table("<>>>>", [["Device", "Allocations", "Memory", "Copies", "Copied"], *rows]))
+    if preview.host.bytes:
+        rows.append(["host", "", format_size(preview.host.bytes), "", "", "", _contents(preview.host)])
+    notes = [*preview.notes, "Memory is that of the weights alone, with no KV cache or compute buffers."]
+    if over := [device.device for device in preview.devices if device.fits is False]:
+        notes.insert(0, f"DOES NOT FIT device {spans(over)}, so `run` would refuse it. {FIT_REMEDY}")
+    columns = ["Device", "Allocations", "Memory", "Of", "Copies", "Copied", "Holds"]
+    return sections(
+        heading, table("<>>>>><", [columns, *rows]), [line for note in notes for line in paragraph(note, width)]
+    )

@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gguf_profile.config import Config
 from gguf_profile.errors import ProfileError
 from gguf_profile.model import Model
-from gguf_profile.plan import range_bytes
+from gguf_profile.plan import FIT_REMEDY, SPLIT_INSTEAD, Node, range_bytes, require_tensors, settled
 from gguf_profile.tasks.fleet import Fleet
 from gguf_profile.tasks.messages import Failure, Opened, Planned
 from gguf_profile.tasks.roster import Seat, by_node, by_worker, describe
@@ -71,18 +71,38 @@ def _check_same_model(seats: Sequence[Seat], opened: Mapping[str, Opened], path:
 
 def plan_and_check(deployment: Deployment, config: Config) -> tuple[Config, dict[str, Planned]]:
     """Have each worker plan its load, and refuse one that does not fit. Also returns the configuration in effect."""
-    nodes = by_node(deployment.seats)
-    free = {node: [deployment.free_bytes(seat) for seat in seats] for node, seats in nodes.items()}
-    arguments = {seat.address: (config, free[seat.node]) for seat in deployment.seats}
-    planned = deployment.fleet.step("plan", Session.plan, arguments)
-    _check_device_memory(deployment, planned)
-    for node, seats in nodes.items():
-        _check_host_memory(node, [planned[address] for address in by_worker(seats)], config)
+    require_tensors(deployment.model)
+    may_split = config.split_mode is None
+    config = settled(config, integrated=any(seat.info.integrated for seat in deployment.seats))
+    planned = _plan(deployment, config)
+    if may_split and _misfit(deployment, planned):
+        config = replace(config, split_mode="layer")
+        planned = {
+            at: replace(plan, notes=(SPLIT_INSTEAD, *plan.notes)) for at, plan in _plan(deployment, config).items()
+        }
+    if misfit := _misfit(deployment, planned):
+        raise ProfileError(f"{misfit}{', even split by layers' * may_split}. {FIT_REMEDY}")
+    for node, seats in by_node(deployment.seats).items():
+        plans = [planned[address] for address in by_worker(seats)]
+        if not any(plan.copied_bytes for plan in plans):
+            raise ProfileError(
+                "These settings leave every tensor on the host, so there is no upload to time. Raise -ngl, or see "
+                "what goes where with `gguf-profile plan`."
+            )
+        _check_host_memory(node, plans, config)
     _check_dask_limits(deployment, planned)
     return config, planned
 
 
-def _check_device_memory(deployment: Deployment, planned: Mapping[str, Planned]) -> None:
+def _plan(deployment: Deployment, config: Config) -> dict[str, Planned]:
+    arguments: dict[str, tuple[Config, list[int | None], Node]] = {}
+    for seats in by_node(deployment.seats).values():
+        node = Node([seat.info.ordinal for seat in seats], [seat.info.total_bytes for seat in seats])
+        arguments |= dict.fromkeys(by_worker(seats), (config, [deployment.free_bytes(seat) for seat in seats], node))
+    return deployment.fleet.step("plan", Session.plan, arguments)
+
+
+def _misfit(deployment: Deployment, planned: Mapping[str, Planned]) -> str | None:
     sharers = defaultdict(list)
     for seat in deployment.seats:
         sharers[_gpu(seat)].append(seat)
@@ -91,16 +111,19 @@ def _check_device_memory(deployment: Deployment, planned: Mapping[str, Planned])
         free = [size for seat in seats if (size := deployment.free_bytes(seat)) is not None]
         if free and needed > min(free):
             shared = f" for the {len(seats)} devices that share it" if len(seats) > 1 else ""
-            raise ProfileError(
+            return (
                 f"The model does not fit {describe(seats[:1])}: it needs {format_size(needed)}{shared}, and "
-                f"{format_size(min(free))} is free. Take a sample with --max-bytes, or use a smaller model."
+                f"{format_size(min(free))} is free"
             )
+    return None
 
 
 def _check_host_memory(node: str, plans: Sequence[Planned], config: Config) -> None:
     needed, room = sum(plan.host_bytes for plan in plans), min(plan.room for plan in plans)
     if needed > room.bytes:
         remedy = "drop --verify, which on host keeps every byte" if config.verify else "allow it more memory"
+        if config.load_mode != "mmap" and not config.verify:
+            remedy = "use -lm mmap, which needs no buffers"
         raise ProfileError(
             f"The buffers do not fit in RAM on {node}: they need {format_size(needed)}, and {room.limited_by} has "
             f"{format_size(room.bytes)} available. Use fewer --devices, take a sample with --max-bytes, or {remedy}."

@@ -1,6 +1,7 @@
 """One worker's part in one run. Each public method that returns a message is the body of a Dask task."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 import queue
@@ -8,6 +9,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from gguf_profile.config import Config
@@ -16,8 +18,8 @@ from gguf_profile.devices.busy import other_job
 from gguf_profile.devices.ram import available_ram
 from gguf_profile.errors import ProfileError
 from gguf_profile.model import Model, fingerprint, read_model
-from gguf_profile.plan import Ranges, file_ranges, plan_load
-from gguf_profile.replay import Replay, Timings, cache, function_names, initialize
+from gguf_profile.plan import Call, Node, Ranges, file_ranges, plan_load, through_page_cache
+from gguf_profile.replay import Replay, Timings, cache, direct_block_bytes, function_names, initialize
 from gguf_profile.tasks.evidence import Evidence, setting_facts
 from gguf_profile.tasks.messages import Ended, Opened, Planned, Residency, Survey
 
@@ -78,9 +80,11 @@ class Session:
     def model(self) -> Model:
         return self._model
 
-    def plan(self, config: Config, free_bytes: Sequence[int | None]) -> Planned:
+    def plan(self, config: Config, free_bytes: Sequence[int | None], node: Node) -> Planned:
         self._config = config
-        plan = plan_load(self._model, config, free_bytes, list(self._devices))
+        if config.load_mode == "dio":
+            node = dataclasses.replace(node, block_bytes=direct_block_bytes(self._model))
+        plan = plan_load(self._model, config, free_bytes, list(self._devices), node)
         self._ops = plan.ops
         self._allocations = {number: plan.allocations(number)["bytes"].tolist() for number in self._devices}
         windows = sum(
@@ -100,9 +104,10 @@ class Session:
 
     def ready(self) -> int | None:
         """Returns the time that initialisation took: unknown, where an earlier run had paid for it."""
+        calls = {Call(call) for call in np.unique(self._ops["call"])}
         for number, device in self._devices.items():
             with self._initialising():
-                initialize(device)
+                initialize(device, calls)
             device.reserve(self._allocations[number], self._config.verify)
         return self._init_ns if self._fresh and self._backend.name != "host" else None
 
@@ -112,9 +117,12 @@ class Session:
         return Residency(cache.resident_fraction(self._model, ranges), available_ram())
 
     def load(self, fill: bool = False) -> None:
-        """Wait at the barrier, then replay. `finish` follows once every device has ended."""
+        """Wait at the barrier, then replay. `finish` follows once every device has ended.
+
+        `fill`: the pass is there to fill the page cache, which direct reads would not do.
+        """
         self._failure = None
-        self.replay = replay = Replay(self._model, self._ops, self._devices)
+        self.replay = replay = Replay(self._model, through_page_cache(self._ops) if fill else self._ops, self._devices)
         self.evidence.prepare()
         self.waiting = True
         start_ns = self._start.get()
@@ -150,7 +158,7 @@ class Session:
         ended = self.ended(verified)
         if ended.timed_out:
             # Later passes take the same sample, which is also all that a warm one would find cached.
-            self._ops = self.replay.ops[: self.replay.ops_done]
+            self._ops = self._ops[: self.replay.rows_done]
         # After a failed call the runtime may refuse to free, which would only hide the first error.
         with contextlib.suppress(*([ProfileError] if self._failure else [])):
             self.replay.release()
@@ -159,8 +167,8 @@ class Session:
     def ended(self, verified: bool | None = None) -> Ended:
         """The pass so far. Safe beside a copy that hangs."""
         assert self.replay is not None
+        all_done = self.replay.rows_done == len(self.replay.ops)
         timings = self.replay.timings()
-        all_done = len(timings.ops) == len(self.replay.ops)
         timed_out = not all_done and not self._stopped and not self._failure
         return Ended(
             whole=(all_done or timed_out) and not self._failure,

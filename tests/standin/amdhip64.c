@@ -32,7 +32,7 @@ enum { TO_DEVICE = 1, TO_HOST = 2, ATTRIBUTE_INTEGRATED = 16, MAX_DEVICES = 128,
 typedef struct { uintptr_t address; size_t size; char *data; int device, live; } Allocation;
 typedef struct { char action[16], function[48]; int device; long nth, value, calls[MAX_DEVICES]; } Rule;
 typedef struct Stream Stream;
-typedef struct { Stream *stream; long pending; double reached; } Event;
+typedef struct { Stream *stream; long pending; double reached; int device; } Event;
 typedef struct Work { char *to; const char *from; int fill; size_t size; long flip; Event *event; struct Work *next; } Work;
 struct Stream { int device; Work *first, *last; Stream *next; };
 
@@ -307,6 +307,15 @@ int hipMemsetAsync(void *to, int value, size_t size, Stream *stream) {
     return SUCCESS;
 }
 
+int hipMemset(void *to, int value, size_t size) {
+    if (fast) return SUCCESS;
+    CALL(size, to, NULL);
+    char *data;
+    if (resolve(__func__, to, size, &data)) return INVALID_VALUE;
+    carry_out(&(Work){.to = data, .fill = value, .size = size, .flip = -1});
+    return SUCCESS;
+}
+
 static int pin(const char *function, const void *address, size_t size, int owned) {
     int slot = -1;
     for (int i = 0; i < MAX_PINNED; i++) {
@@ -336,18 +345,25 @@ int hipHostUnregister(void *address) { CALL(0, 0, NULL); return unpin(__func__, 
 int hipHostMalloc(void **address, size_t size, unsigned flags) { (void)flags; CALL(size, 0, NULL); return pin(__func__, *address = map(size, MAP_POPULATE), size, 1); }
 int hipHostFree(void *address) { CALL(0, 0, NULL); return unpin(__func__, address, 1); }
 
-int hipEventCreateWithFlags(Event **event, unsigned flags) { CALL(flags, 0, NULL); *event = calloc(1, sizeof(Event)); return SUCCESS; }
+int hipEventCreateWithFlags(Event **event, unsigned flags) { CALL(flags, 0, NULL); *event = calloc(1, sizeof(Event)), (*event)->device = current; return SUCCESS; }
 int hipEventDestroy(Event *event) { CALL(0, 0, NULL); if (event->pending) drain(event->stream, event); free(event); return SUCCESS; }
 
 int hipEventRecord(Event *event, Stream *stream) {
-    CALL(0, 0, NULL);
-    if (check_stream(__func__, stream)) return INVALID_VALUE;
+    if (fast) return SUCCESS;
+    CALL(0, 0, NULL); HERE;
+    if (check_stream(function, stream)) return INVALID_VALUE;
+    REQUIRE(event->device == stream->device, "the event and the stream are on different devices");
     event->stream = stream, event->pending++;
     enqueue(stream, (Work){.event = event});
     return SUCCESS;
 }
 
-int hipEventSynchronize(Event *event) { CALL(0, 0, NULL); if (event->pending) drain(event->stream, event); return SUCCESS; }
+int hipEventSynchronize(Event *event) {
+    if (fast) return SUCCESS;
+    CALL(0, 0, NULL);
+    if (event->pending) drain(event->stream, event);
+    return SUCCESS;
+}
 
 int hipEventElapsedTime(float *milliseconds, Event *from, Event *to) {
     CALL(0, 0, NULL); HERE;

@@ -1,0 +1,59 @@
+"""Each pattern is a set of values for the planner's knobs."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gguf_profile.plan.ops import Call
+from gguf_profile.units import MIB
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """The first four are defaults for the options of the same names."""
+
+    chunk_size: int | None = None
+    load_mode: str = "mmap"
+    split_mode: str = "replicate"
+    schedule: str = "together"
+    allocator: Literal["tensor", "slice", "buffer", "caching"] = "tensor"
+    staging: Literal["ring", "heap"] = "ring"
+    """Where the file is read to, when it is not mapped."""
+    copy: Call = Call.COPY
+    """Of pageable memory. The ring's copies are asynchronous."""
+    populate: bool = False
+    advise_sequential: bool = False
+    maps_on_integrated: bool = True
+    order: Literal["file", "graph"] = "file"
+    """`graph` is device by device, in the order that llama.cpp creates tensors, or largest first when read."""
+    loads_host_tensors: bool = False
+    host_types: tuple[str, ...] = ()
+    """Tensor types that the loader's GPU back end cannot use."""
+    offloads_output_first: bool = True
+
+
+PATTERNS = {
+    "chunked": Pattern(chunk_size=32 * MIB),
+    "llama.cpp": Pattern(
+        split_mode="layer",
+        schedule="serial",
+        allocator="buffer",
+        copy=Call.COPY_AND_WAIT,
+        populate=True,
+        advise_sequential=True,
+        maps_on_integrated=False,
+        order="graph",
+        loads_host_tensors=True,
+        host_types=("TQ1_0", "TQ2_0"),
+    ),
+    "llama.cpp-2023": Pattern(
+        split_mode="row",
+        schedule="serial",
+        allocator="slice",
+        staging="heap",
+        copy=Call.COPY_BLOCKING,
+        populate=True,
+        loads_host_tensors=True,
+        offloads_output_first=False,
+    ),
+    "pytorch": Pattern(load_mode="none", allocator="caching", staging="heap"),
+}

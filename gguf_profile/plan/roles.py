@@ -1,0 +1,88 @@
+"""What llama.cpp makes of a tensor's name: the layer that it belongs to, and when it is created."""
+
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+from gguf_profile.model import Model, Tensor
+from gguf_profile.plan.values import MAX_BLOCKS
+from gguf_profile.units import GIB
+
+INPUT = -1
+"""The slot of what stays on the host. Blocks have slots from 0, and the output layer has the one after them."""
+
+_BLOCK = re.compile(r"(?:^|\.)(\d{1,9})\.(.*)", re.DOTALL)
+_INPUTS = {"token_embd", "position_embd", "token_types", "per_layer_token_embd", "value_embd", "mask_embd"}
+_WITH_FIRST_BLOCK = {
+    *("token_embd_norm", "token_embd_proj", "per_layer_model_proj", "per_layer_proj_norm"),
+    *("conv1d", "res_scale_in", "hrm.z_l_init", "nextn.pre_projection"),
+}
+_WITH_EVERY_BLOCK = {"rope_freqs", "rope_factors_long", "rope_factors_short"}
+_NEVER_LOADED = {"cross_attn_rel_b", "masked_embd_centroids", "masked_embd_ordering"}
+_NO_TIED_OUTPUT = re.compile(r".*bert.*|bitnet|eagle3|dflash")
+_READ_ON_DEMAND_BYTES = 4 * GIB
+
+# The order in which the llama architecture creates a layer's tensors. Others differ in the small ones, mostly.
+_ORDER = (
+    "token_embd.weight output_norm.weight output_norm.bias output.weight attn_norm.weight attn_norm.bias "
+    "attn_qkv.weight attn_qkv.bias attn_q.weight attn_k.weight attn_v.weight attn_q.bias attn_k.bias attn_v.bias "
+    "attn_output.weight attn_output.bias * ffn_norm.weight ffn_norm.bias rope_factors_long.weight "
+    "rope_factors_short.weight rope_freqs.weight ffn_gate.weight ffn_down.weight ffn_up.weight ffn_gate.bias "
+    "ffn_down.bias ffn_up.bias ffn_gate_inp.weight ffn_gate_exps.weight ffn_down_exps.weight ffn_up_exps.weight "
+    "ffn_gate_shexp.weight ffn_up_shexp.weight ffn_down_shexp.weight"
+)
+_RANKS = {role: rank for rank, role in enumerate(_ORDER.split())}
+
+
+class Use(NamedTuple):
+    """One creation of a tensor. A tied embedding has two, and RoPE's factors have one for each block."""
+
+    slot: int
+    rank: int
+    tensor: int
+    matrix: bool
+    """Whether a split by rows divides it."""
+
+
+def block_and_role(name: str) -> tuple[int | None, str]:
+    """The first number among a name's parts is its block, which serves other programs' names too."""
+    match = _BLOCK.search(name)
+    return (int(match[1]), match[2]) if match else (None, name)
+
+
+def read_on_demand(tensor: Tensor) -> bool:
+    return tensor.name == "per_layer_token_embd.weight" and tensor.bytes > _READ_ON_DEMAND_BYTES
+
+
+def _count(model: Model, key: str) -> int | None:
+    value = model.metadata.get(f"{model.architecture}.{key}")
+    return value if isinstance(value, int) and 0 <= value <= MAX_BLOCKS else None
+
+
+def tensor_uses(model: Model) -> tuple[int, list[Use]]:
+    """The number of blocks, and the uses in the order of their creation. What is never loaded has none."""
+    named = [block_and_role(tensor.name) for tensor in model.tensors]
+    blocks = _count(model, "block_count")
+    if blocks is None:
+        blocks = 1 + max((block for block, _ in named if block is not None and block < MAX_BLOCKS), default=-1)
+    loaded = blocks - (_count(model, "nextn_predict_layers") or 0)
+    tied = not _NO_TIED_OUTPUT.fullmatch(model.architecture or "") and (None, "output.weight") not in named
+
+    groups: dict[int, list[Use]] = defaultdict(list)
+    for index, (tensor, (block, role)) in enumerate(zip(model.tensors, named, strict=True)):
+        stem, rank = role.removesuffix(".weight").removesuffix(".bias"), _RANKS.get(role, _RANKS["*"])
+        if not tensor.bytes or stem in _NEVER_LOADED or read_on_demand(tensor):
+            continue
+        if block is not None:
+            if not loaded <= block < blocks:
+                matrix = len(tensor.shape) > 1 and not re.search(r"norm|ffn_gate_inp|\.bias$", role)
+                groups[block].append(Use(min(block, blocks), rank, index, matrix))
+        elif stem in _WITH_EVERY_BLOCK:
+            for block in range(loaded):
+                groups[block].append(Use(block, rank, index, False))
+        else:
+            slot = INPUT if stem in _INPUTS else 0 if stem in _WITH_FIRST_BLOCK else blocks
+            groups[-1].append(Use(slot, rank, index, role == "output.weight"))
+            if tied and role == "token_embd.weight":
+                groups[-1].append(Use(blocks, _RANKS["output.weight"], index, True))
+    return blocks, [use for block in sorted(groups) for use in sorted(groups[block], key=lambda use: use.rank)]

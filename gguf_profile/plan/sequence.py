@@ -1,0 +1,122 @@
+"""Puts a node's placed parts in order, and writes the operations that load one thread's share of them."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gguf_profile.model import Model
+from gguf_profile.plan import transfers
+from gguf_profile.plan.allocators import Column, lay_out
+from gguf_profile.plan.node import Node
+from gguf_profile.plan.opening import open_files, populate_files, populate_parts
+from gguf_profile.plan.ops import KIND_OF_CALL, Call, Kind, Ops, inserted, joined, rows
+from gguf_profile.plan.patterns import PATTERNS
+from gguf_profile.plan.placement import HOST, Parts
+from gguf_profile.plan.roles import read_on_demand
+from gguf_profile.plan.settings import Settings
+from gguf_profile.units import MIB
+
+
+class Sequencer:
+    """`settings` must be settled. `count` is the number of the node's devices."""
+
+    def __init__(self, model: Model, settings: Settings, node: Node, count: int) -> None:
+        self.model, self.settings, self.node, self.count = model, settings, node, count
+        self.pattern = PATTERNS[settings.pattern]
+        self.files, self.offsets, self.sizes = np.array([(t.file, t.offset, t.bytes) for t in model.tensors]).T
+        self.mapped = settings.load_mode == "mmap"
+        self.ring = not self.mapped and self.pattern.staging == "ring"
+        self.block = (settings.load_mode == "dio" and node.block_bytes) or 1
+        self.populates = self.mapped and self.pattern.populate
+
+    def in_load_order(self, parts: Parts) -> tuple[Parts, Column]:
+        """The parts within --max-bytes, and each one's place in the order that memory is laid out."""
+        # llama.cpp takes devices in the order of their names, which puts ROCm10 before ROCm2.
+        names = np.array([*map(str, self.node.numbers(self.count)), "host"])
+        turn = names.argsort().argsort()[parts.device]
+        if self.pattern.order == "graph":
+            keys = [turn] if self.mapped else [np.where(parts.device == HOST, 0, -parts.bytes), turn]
+        else:
+            keys = [self.offsets[parts.tensor], self.files[parts.tensor], *[turn] * self.ring]
+        order = np.lexsort(keys)
+        parts = parts.take(order)
+        if most := self.settings.max_bytes:
+            for device in np.unique(parts.device):
+                sizes = parts.bytes[parts.device == device]
+                parts.bytes[parts.device == device] = np.clip(most - (sizes.cumsum() - sizes), 0, sizes)
+        created = order if self.pattern.order == "graph" else np.arange(len(order))
+        return parts.take(parts.bytes > 0), created[parts.bytes > 0]
+
+    def operations(
+        self, parts: Parts, created: Column, devices: list[int], first: int, sample: bool
+    ) -> tuple[Ops, int]:
+        """The thread that feeds the node's `first` device also does what is done once for the node."""
+        own = np.isin(parts.device, devices)
+        if not own.any():
+            return joined(), 0
+        table = rows(
+            self.pattern.copy,
+            len(own),
+            device=np.where(parts.device == HOST, first, parts.device),
+            file=self.files[parts.tensor],
+            tensor=parts.tensor,
+            bytes=parts.bytes,
+            offset_in_tensor=parts.start,
+            file_offset=self.offsets[parts.tensor] + parts.start,
+        )
+        leads = first in devices
+        early, body, staging_bytes = self._to_devices(table[own], parts.take(own), created[own])
+        used, late = own, joined()
+        if leads and not self.mapped and (on_host := parts.device == HOST).any():
+            pin, (late, _, bounce_bytes) = transfers.into_host_buffer(table[on_host], self.block)
+            used, early = own | on_host, joined(early, pin)
+            staging_bytes = max(staging_bytes, bounce_bytes) + int(pin["bytes"][0])
+        opening = self._opening(table, used, first if leads else devices[0], leads, sample)
+        ops = joined(opening, early, body, late)
+        # What is freed after the last byte is in place is no part of a pass.
+        ops = ops[: np.flatnonzero((KIND_OF_CALL != Kind.FREE)[ops["call"]])[-1] + 1]
+        if len(devices) > 1:
+            switches = np.flatnonzero(np.diff(ops["device"], prepend=devices[0]))
+            ops = inserted(ops, switches, rows(Call.SELECT, len(switches), device=ops["device"][switches]))
+        return ops, staging_bytes
+
+    def _to_devices(self, table: Ops, parts: Parts, created: Column) -> tuple[Ops, Ops, int]:
+        """What comes before any copy, the copies with what goes between them, and the staging that they hold."""
+        early, between, places = [], [], [np.empty(0, np.intp)]
+        for device in dict.fromkeys(parts.device.tolist()):
+            own = np.flatnonzero(parts.device == device)
+            own = own[created[own].argsort()]
+            layout = lay_out(self.pattern.allocator, self.model, parts.take(own), device)
+            table["allocation"][own], table["device_offset"][own] = layout.allocation, layout.offset
+            if layout.before is None:
+                early.append(layout.setup)
+            else:
+                between.append(layout.setup)
+                places.append(own[layout.before])
+        ops, first, staging_bytes = self._transfer(table)
+        return joined(*early), inserted(ops, first[np.concatenate(places)], joined(*between)), staging_bytes
+
+    def _transfer(self, table: Ops) -> transfers.Transfer:
+        whole = int(table["bytes"].max()) + 2 * (self.block - 1)
+        chunk = min(self.settings.chunk_size or whole, whole)
+        if self.ring and not self.settings.chunk_size:
+            chunk = MIB if self.block == 1 else transfers.DIRECT_BYTES + 2 * self.block
+        chunk += -chunk % self.block
+        if self.mapped:
+            return transfers.from_mapping(
+                table, self.pattern.copy, chunk, self.populates and bool(self.settings.time_limit)
+            )
+        if self.ring:
+            return transfers.through_ring(table, chunk, self.block)
+        return transfers.through_heap(table, self.pattern.copy, chunk, self.block)
+
+    def _opening(self, table: Ops, used: NDArray[np.bool], device: int, leads: bool, sample: bool) -> Ops:
+        files = np.unique(table["file"][used]).tolist()
+        if not self.mapped:
+            return open_files(files, device, Call.OPEN if self.block == 1 else Call.OPEN_DIRECT)
+        calls = [Call.OPEN, *[Call.ADVISE_SEQUENTIAL] * self.pattern.advise_sequential]
+        if not (self.populates and leads) or self.settings.time_limit:
+            return open_files(files, device, *calls, Call.MAP)
+        files = list(range(len(self.model.files)))
+        if sample or any(map(read_on_demand, self.model.tensors)):
+            return joined(open_files(files, device, *calls, Call.MAP), populate_parts(self.model, table, device))
+        return joined(open_files(files, device, *calls), populate_files(self.model, device))
