@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from gguf_profile.errors import ProfileError
-from gguf_profile.text import listed, suggestion
+from gguf_profile.text import listed
 from gguf_profile.units import MIB
 
 PREFIX = "ollama:"
@@ -40,7 +40,8 @@ def ollama_files(reference: str) -> list[Path]:
             f"No Ollama store can be read for {reference} ({'; '.join(shut)}). Set OLLAMA_MODELS to the folder "
             "that holds manifests and blobs, or get read access to it."
         )
-    hint = suggestion(_short_name(parts), present) if present else "It holds no model."
+    tags = [other for other in present if other.lower().startswith(f"{wanted.partition(':')[0].lower()}:")]
+    hint = f"It holds {listed(tags or present, 12) or 'no model'}."
     raise ProfileError(
         f"{_short_name(parts)} is not in the Ollama store ({listed(stores)}). {hint} "
         f"Fetch it with `ollama pull {wanted or 'NAME'}`, or set OLLAMA_MODELS."
