@@ -75,13 +75,16 @@ def plan_and_check(deployment: Deployment, config: Config) -> tuple[Config, dict
     may_split = config.split_mode is None
     config = settled(config, integrated=any(seat.info.integrated for seat in deployment.seats))
     planned = _plan(deployment, config)
-    if may_split and _misfit(deployment, planned):
-        config = replace(config, split_mode="layer")
-        planned = {
-            at: replace(plan, notes=(SPLIT_INSTEAD, *plan.notes)) for at, plan in _plan(deployment, config).items()
-        }
     if misfit := _misfit(deployment, planned):
-        raise ProfileError(f"{misfit}{', even split by layers' * may_split}. {FIT_REMEDY}")
+        if not may_split:
+            raise ProfileError(f"The model does not fit {misfit}. {FIT_REMEDY}")
+        config = replace(config, split_mode="layer")
+        planned = _plan(deployment, config)
+        if still := _misfit(deployment, planned):
+            raise ProfileError(
+                f"The model does not fit {misfit}. Split by layers, it does not fit {still}. {FIT_REMEDY}"
+            )
+        planned = {at: replace(plan, notes=(SPLIT_INSTEAD, *plan.notes)) for at, plan in planned.items()}
     for node, seats in by_node(deployment.seats).items():
         plans = [planned[address] for address in by_worker(seats)]
         if not any(plan.copied_bytes for plan in plans):
@@ -112,8 +115,7 @@ def _misfit(deployment: Deployment, planned: Mapping[str, Planned]) -> str | Non
         if free and needed > min(free):
             shared = f" for the {len(seats)} devices that share it" if len(seats) > 1 else ""
             return (
-                f"The model does not fit {describe(seats[:1])}: it needs {format_size(needed)}{shared}, and "
-                f"{format_size(min(free))} is free"
+                f"{describe(seats[:1])}: it needs {format_size(needed)}{shared}, and {format_size(min(free))} is free"
             )
     return None
 
