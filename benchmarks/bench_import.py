@@ -90,7 +90,10 @@ def memory(folder: Path, case: str, shape: str) -> None:
 
 def main() -> None:
     with tempfile.TemporaryDirectory(dir=harness.SCRATCH) as folder:
-        for measure in (speed, memory):
-            for case in CASES:
-                for shape in SHAPES:
-                    measure(Path(folder), case, shape)
+        for case in CASES:
+            for shape in SHAPES:
+                speed(Path(folder), case, shape)
+        # The formats with the most operations to the byte, of each reader.
+        for case in ("ROCm 6.3 log", "PyTorch on CUDA", "hipprof", "rocprofv3 JSON"):
+            memory(Path(folder), case, "a load and decoding")
+        memory(Path(folder), "ROCm 6.3 log", "uploads alone")

@@ -9,6 +9,7 @@ import pytest
 from gguf_profile import ProfileError, UsageError
 from gguf_profile.tracing import import_trace
 from tests import traces
+from tests.fuzz.traces import fuzz
 from tests.traces import FORMATS, Script
 
 SIZES = [4096 * (index + 100) for index in range(20)]
@@ -85,6 +86,8 @@ def test_a_csv_from_a_spreadsheet(tmp_path):
     text = traces.rocprof_csv(CALLS)["4100_memory_copy_trace.csv"]
     saved = "\ufeffMy copies\r\n" + text.replace('"', "").replace(",", ";").replace("\n", "\r\n") + ";;;\r\n"
     assert uploads(imported(tmp_path, saved)).device_seconds == 0.00101
+    with pytest.raises(ProfileError, match="lacks the column Correlation_Id"):
+        imported(tmp_path, text.lower().replace("correlation_id", "id"))
     with pytest.raises(ProfileError, match="a spreadsheet has rewritten it"):
         imported(tmp_path, text.replace(str(CALLS[4].work_ns[0]), "5.2001E+10"))
 
@@ -152,13 +155,15 @@ def test_several_files_make_one_trace(tmp_path):
     ("content", "words"),
     [
         (b"", "no trace: it is empty.*AMD_LOG_LEVEL=3"),
-        (b"llama_model_loader: loaded meta data\n", "no trace: it has no HIP calls.*AMD_LOG_LEVEL=3"),
+        (b"llama_model_loader: loaded meta data\n", "no trace: .* no HIP calls.*AMD_LOG_LEVEL=3"),
         (b":1:rocdevice.cpp :445 : 19708889104 us: failed\n", "from level 3 on"),
         (b"GGUF\3\0\0\0", "goes after --model"),
         (b"\n\0\0\7binary", "no trace: it is binary"),
         (b"PK\3\4", "packed with zip"),
         (b'{"traceEvents": [{"cat": "cpu_op"}]}', "ProfilerActivity.CUDA"),
         (b'{"traceEvents": [{"cat" "kernel"}]}', "not valid JSON"),
+        (b'[{"ts": ' + b"7" * 5000 + b"}]", "2,000 digits"),
+        (b'[{"ts": ' + b'[{"a":' * 100_000, "nested more than"),
         (b'{"rocprofiler-sdk-tool": []}', "lacks the process"),
         (b"SQLite format 3\0" + bytes(200), "damaged"),
         (b"\x1f\x8b\x08" + bytes(7) + b"\xff" * 40, "damaged"),
@@ -179,3 +184,8 @@ def test_limits(tmp_path):
         imported(tmp_path, traces.amd_log([CALLS[0]._replace(pid=pid) for pid in range(1, 5000)]))
     with pytest.raises(ProfileError, match="no HIP calls in its first 64 MiB"):
         imported(tmp_path, gzip.compress(b"text\n" * 1_000_000, 1) * 200)
+
+
+def test_mutated_traces_are_imported_or_refused(tmp_path):
+    outcomes = fuzz(tmp_path, seed=0, seconds=60, most=200)
+    assert min(outcomes["parsed"], outcomes["refused"]) >= 40

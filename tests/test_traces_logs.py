@@ -22,6 +22,7 @@ KEPT = {
     "grep --color": LOG.replace("hipMemcpy", "\x1b[01;31m\x1b[KhipMemcpy\x1b[m\x1b[K"),
     "CRLF and a mark": "\ufeff" + LOG.replace("\n", "\r\n"),
     "pasted": " ".join(PLAIN.split()),
+    "from a web page": PLAIN.replace("  ", " \xa0"),
     "newlines dropped": PLAIN.replace("\n", ""),
     "own output": '{"level": "info"}\n' + LOG.replace("\n:3", "\nload_tensors: 名前 ( 50% )\n...:3"),
     "launcher's prefixes": "".join(f"[2026-01-01 10:00:00] 0: {line}" for line in LOG.splitlines(True)),

@@ -16,13 +16,15 @@ from gguf_profile.units import format_size
 STAMP = re.compile(rb": \d{10,16}d? us: ")
 SEARCHED_BYTES = 64 * BLOCK_BYTES
 _LONGEST_LINE = 8192
+_NO_BREAK_SPACE = "\xa0".encode()
+"""Web pages keep runs of spaces with these."""
 _MOST_OPEN = 256
 _MOST_SITES = 200_000
 _ALLOC = int(Kind.ALLOC)
 _COLOUR = re.compile(rb"(?:\x1b|\^\[|#033|\\033|\xe2\x90\x9b|\xef\xbf\xbd)?\[[0-9;]{0,12}[mK]")
 _LINE = re.compile(
     r": (\d{10,16}+)d? us: ++"
-    r"((?:\[[^]]{1,60}+\]|\d++ *+: \[[^]]{1,60}+\]|) *+_*+hip\w++)"
+    r"((?:\[[^]]{1,60}+\]|\d{1,10}+ {0,9}+: \[[^]]{1,60}+\]|) {0,9}+_{0,2}+hip\w{1,90}+)"
     r"(?: \( ([^)\n]{0,300}+)|: Returned (\w++) :(?: (\w++))?(?:[ :]*+duration: (\d{1,15}+)d? us)?)",
     re.ASCII,
 )
@@ -85,7 +87,7 @@ def read(source: Source, trace: Trace) -> None:
     if not sites:
         where = f" in its first {format_size(SEARCHED_BYTES)}" if searched > SEARCHED_BYTES else ""
         level = ", which the runtime logs from level 3 on" if STAMP.search(source.head) else ""
-        raise source.no_trace(f"it has no HIP calls{where}{level}")
+        raise source.no_trace(f"it is not JSON, SQLite or rocprofv3's CSV, and logs no HIP calls{where}{level}")
     source.cut_off |= bool(site and site.entered and not status)
     _tidy(trace, shared.values(), 0)
     if (source.path, None) in trace.processes:
@@ -109,7 +111,7 @@ def _texts(source: Source) -> Iterator[str]:
 
 
 def _plain(data: bytes) -> str:
-    data = data.replace(b"\x1b[32m", b"").replace(b"\x1b[0m", b"")
+    data = data.replace(b"\x1b[32m", b"").replace(b"\x1b[0m", b"").replace(_NO_BREAK_SPACE, b" ")
     return (_COLOUR.sub(b"", data) if b"\x1b" in data or b"[32m" in data else data).decode("latin-1")
 
 

@@ -45,6 +45,8 @@ def _read(source: Source, trace: Trace) -> str:
     if not amdlog.STAMP.search(head):
         if _JSON.match(head):
             return chrome.read(source, trace)
+        if b'"traceEvents"' in head:
+            raise source.damaged("something stands before its JSON")
         if rocprof_csv.HEADER.search(head):
             rocprof_csv.read(source, trace)
             return "rocprofv3 CSV"

@@ -17,7 +17,7 @@ from gguf_profile.store import Record, Status, Writer, tensor_table
 from gguf_profile.text import counted, listed
 from gguf_profile.traces.formats import read_trace
 from gguf_profile.traces.join import joined
-from gguf_profile.traces.patterns import Matcher
+from gguf_profile.traces.patterns import match
 from gguf_profile.traces.phases import mark_phases, slow_first_upload
 from gguf_profile.traces.placement import place
 from gguf_profile.traces.source import HOW_TO_CAPTURE, Source
@@ -28,7 +28,7 @@ from gguf_profile.traces.trace import Trace
 
 def import_sources(sources: Sequence[Source], model: Model | None, output: Output) -> Path:
     name, trace = read_trace(sources)
-    devices = _devices(trace, model)
+    devices = list_devices(trace, model)
     if not devices:
         raise _no_uploads(sources, name, trace)
     about = {
@@ -64,7 +64,7 @@ def import_sources(sources: Sequence[Source], model: Model | None, output: Outpu
     return writer.finish()
 
 
-def _devices(trace: Trace, model: Model | None) -> list[Device]:
+def list_devices(trace: Trace, model: Model | None) -> list[Device]:
     """Those of the processes that uploaded something, in the order of their first records."""
     loads = []
     for process in trace.processes.values():
@@ -97,9 +97,8 @@ def _no_uploads(sources: Sequence[Source], name: str, trace: Trace) -> ProfileEr
 
 
 def _patterns(devices: Sequence[Device], model: Model) -> list[dict[str, Any]]:
-    matcher = Matcher(model)
     processes = itertools.groupby(enumerate(devices), lambda pair: pair[1].process)
-    return [dataclasses.asdict(matcher.match(dict(own))) for _, own in processes]
+    return [dataclasses.asdict(match(model, dict(own))) for _, own in processes]
 
 
 def _named(devices: Sequence[Device], model: Model) -> tuple[int, int | None]:

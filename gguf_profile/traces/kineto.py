@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Any
 
 from gguf_profile.errors import ProfileError
@@ -16,6 +17,8 @@ _CALLS = {"cuda_runtime", "cuda_driver", "Runtime"}
 _WORK = {"kernel": LAUNCH, "gpu_memset": Kind.MEMSET, "gpu_memcpy": ANY_WAY}
 _WORK |= {"Kernel": LAUNCH, "Memset": Kind.MEMSET, "Memcpy": ANY_WAY}
 CATEGORIES = _CALLS | _WORK.keys()
+_BEYOND = Decimal(1 << 63)
+"""Out of range, yet quick to convert, as 1e999999 is not."""
 _WAYS = {"HtoD": Kind.COPY, "HtoA": Kind.COPY, "DtoH": Kind.COPY_BACK, "AtoH": Kind.COPY_BACK}
 
 
@@ -55,8 +58,7 @@ def read(source: Source, trace: Trace, events: Iterable[Any]) -> None:
 
 
 def _ns(microseconds: Any) -> int:
-    # Without the unary plus a string would be repeated, and not refused.
-    return int(+microseconds * 1000)
+    return int(Decimal(microseconds).min(_BEYOND).max(-1) * 1000)
 
 
 def _arguments(function: Function, args: dict[str, Any]) -> Arguments:

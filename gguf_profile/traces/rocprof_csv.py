@@ -11,9 +11,16 @@ from gguf_profile.traces.functions import DIRECTIONS, LAUNCH, UNKNOWN
 from gguf_profile.traces.source import BlockFile, Source
 from gguf_profile.traces.trace import LINK_MASK, UNREADABLE, Process, Trace
 
-HEADER = re.compile(rb'^"?(?:Kind|Domain|Node_Id)"? *([,;\t])', re.MULTILINE)
+HEADER = re.compile(rb"^[\w \"]{1,40}([,;\t])[\w \",;\t]{0,2000}?(?:_|\b)(?:timestamp|agent.type)", re.I | re.M)
 _DOMAIN = re.compile(r"_?(memory_copy_trace|hip_api_trace|kernel_trace|agent_info)\.csv.*")
-_WANTED = ("Direction", "Function", "Kernel_Name", "Agent_Type")
+_TIMES = ("Correlation_Id", "Start_Timestamp", "End_Timestamp")
+_NEEDED = {
+    "Agent_Type": ("Logical_Node_Id", "Product_Name"),
+    "Function": ("Domain", "Process_Id", "Thread_Id", *_TIMES),
+    "Direction": ("Source_Agent_Id", "Destination_Agent_Id", *_TIMES),
+    "Kernel_Name": ("Agent_Id", *_TIMES),
+}
+"""The column that tells each table, and its other columns."""
 _LONGEST_LINE = 1 << 20
 
 
@@ -27,9 +34,12 @@ def read(source: Source, trace: Trace) -> None:
     text = io.TextIOWrapper(file, "utf-8", "replace", newline="")
     rows = csv.reader(_whole_lines(source, text), delimiter=header[1].decode(), skipinitialspace=True)
     try:
-        names = [name.strip() for name in next(rows, [])]
-        if not set(names) & set(_WANTED):
+        names = [name.strip().title().replace(" ", "_") for name in next(rows, [])]
+        if not set(names) & set(_NEEDED):
             raise source.no_trace("it is not the table of memory copies, HIP calls, kernels or agents")
+        needed = _NEEDED[next(name for name in _NEEDED if name in names)]
+        if missing := [name for name in needed if name not in names]:
+            raise source.damaged(f"it lacks the column {missing[0]}")
         for cells in rows:
             if not any(cells := [cell.strip() for cell in cells]):
                 continue
@@ -78,7 +88,7 @@ def _agent(cell: str) -> str:
 
 
 def _stamp(source: Source, cell: str) -> int:
-    if re.fullmatch(r"\d[.,]\d+[eE]\+\d+|\d{1,3}([,. ']\d{3})+", cell):
+    if re.fullmatch(r"\d[.,]\d+[eE]\+\d+|\d{1,3}(\W\d{3})+|\d+[.,]0+", cell):
         raise ProfileError(
             f"{source.path} has the timestamp {cell}: a spreadsheet has rewritten it, and keeps only 15 digits. "
             "Name the file that rocprofv3 wrote."
