@@ -7,7 +7,7 @@ DEMO_DEVICES := import json, sys; found = json.load(sys.stdin); gpus = found["de
 	print(8 if found["backend"] == "host" else min(8, sum(not g["integrated"] for g in gpus) or len(gpus)))
 BACKEND ?= auto
 
-.PHONY: demo test test-gpu test-cluster lint bench fuzz rocm
+.PHONY: demo test test-gpu test-cluster lint lint-cluster bench fuzz rocm
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -29,7 +29,10 @@ demo: $(VENV)/.product $(if $(MODEL),,$(DEMO_MODEL))
 	$(BIN)/gguf-profile run "$${MODEL:-$(DEMO_MODEL)}" --backend $(BACKEND) --devices $$count
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(PYTEST_ARGS)
+
+test-cluster: $(VENV)/.dev
+	$(BIN)/python -m pytest -m cluster $(PYTEST_ARGS)
 
 test-gpu: $(VENV)/.dev
 	GGUF_PROFILE_REQUIRE_GPU=1 $(BIN)/python -m pytest -m gpu $(PYTEST_ARGS)
@@ -39,6 +42,17 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+lint-cluster: $(VENV)/.dev .tools/bin/actionlint
+	.tools/bin/shellcheck .ci/run cluster/slurm.sbatch cluster/ssh.sh
+	.tools/bin/actionlint -shellcheck .tools/bin/shellcheck cluster/gate.github.yml
+	$(BIN)/hadolint cluster/Containerfile
+
+.tools/bin/actionlint:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools --channel conda-forge actionlint shellcheck
+
+fuzz: $(VENV)/.dev
+	set -e; for file in tests/fuzz/[a-z]*.py; do $(BIN)/python -m tests.fuzz.$$(basename $$file .py); done
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(BENCH)

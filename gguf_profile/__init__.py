@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gguf_profile.planning import plan_model
     from gguf_profile.run import Run, compare, open_run
     from gguf_profile.tasks.cluster import join_cluster, start_cluster
+    from gguf_profile.tracing import export_run, import_trace
 
 __all__ = [
     "IncompleteRun",
@@ -22,6 +23,8 @@ __all__ = [
     "UsageError",
     "__version__",
     "compare",
+    "export_run",
+    "import_trace",
     "join_cluster",
     "list_devices",
     "open_run",

@@ -113,7 +113,7 @@ def _connected(
     if cluster is not None:
         return connect.cluster_client(cluster, config, progress, interrupt)
     if scheduler is not None:
-        return connect.scheduler_client(scheduler, progress)
+        return connect.scheduler_client(scheduler, config, progress)
     if config.nodes or config.exclude:
         raise UsageError("--nodes and --exclude choose among a cluster's nodes. Add --cluster or --scheduler.")
     return connect.local_client(config, dashboard, progress, interrupt)

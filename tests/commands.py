@@ -93,6 +93,7 @@ class Started:
         for process in self.family():
             with contextlib.suppress(psutil.Error):
                 process.kill()
+        self.process.kill()
         self.process.wait()
 
 

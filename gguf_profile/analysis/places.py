@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gguf_profile.analysis.cells import Array, Cells
+from gguf_profile.analysis.functions import whole_trace_copies
 from gguf_profile.analysis.stats import Floats, Percentiles, known, medians_by, percentiles, whole
 from gguf_profile.plan import Kind
 
@@ -83,6 +84,8 @@ def device_rows(cells: Cells) -> list[DeviceRow]:
                 loads[number][group], shown[number] = timing, group
         for row, name in zip(copying, ("count", "bytes", "total_ns"), strict=True):
             row[device] = medians_by(device, cells[f"summary/{name}"][mask, Kind.COPY], count)[device]
+    if cells.imported:
+        copying = np.array(whole_trace_copies(cells))
     names = ("host", "name", "pci_bus_id", "numa_node", "init_ns")
     columns = zip(*(cells.of_devices(name).tolist() for name in names), *copying.tolist(), strict=True)
     return [

@@ -49,13 +49,15 @@ def percentiles(values: Floats) -> Percentiles | None:
     return Percentiles(*np.percentile(values, [50, 95, 100]).tolist()) if len(values) else None
 
 
-def medians_by(groups: NDArray[Any], values: Floats, count: int) -> Floats:
-    """The median of the known values in each of `count` groups; NaN where there are none."""
+def medians_by(groups: NDArray[Any], values: Floats, count: int, upper: bool = False) -> Floats:
+    """The median, or upper median, of the known values in each of `count` groups; NaN where there are none."""
     groups, values = groups[~np.isnan(values)], values[~np.isnan(values)]
     ordered = np.r_[values[np.lexsort((values, groups))], np.nan]
     sizes = np.bincount(groups, minlength=count)
     starts = sizes.cumsum() - sizes
-    return np.where(sizes > 0, (ordered[starts + (sizes - 1) // 2] + ordered[starts + sizes // 2]) / 2, np.nan)
+    return np.where(
+        sizes > 0, (ordered[starts + (sizes - (not upper)) // 2] + ordered[starts + sizes // 2]) / 2, np.nan
+    )
 
 
 def student_t(degrees: float, probability: float) -> float:

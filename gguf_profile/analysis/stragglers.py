@@ -77,8 +77,8 @@ def find_stragglers(cells: Cells, serial: bool) -> list[Straggler]:
             axis=0,
             return_inverse=True,
         )
-        # The median device speaks for its node, so that one slow GPU does not condemn the node.
-        node_rates = medians_by(visit_of.ravel(), rates, len(visits))
+        # A node is slow only if most of its devices are.
+        node_rates = medians_by(visit_of.ravel(), rates, len(visits), upper=True)
         slow_nodes = set()
         for node, *figures in _outliers(visits[:, 0], node_rates, node_kinds, least, tests):
             slow_nodes.add(node)

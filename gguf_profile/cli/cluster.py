@@ -36,6 +36,9 @@ def start(teller: Teller, /, directory: str, **options: Any) -> None:
 @config_options(["devices", "device_ids", "backend", "wait"])
 @click.pass_obj
 def join(teller: Teller, /, directory: str, **options: Any) -> None:
-    """Run one worker for each GPU of this node, until Ctrl-C."""
+    """Run one worker for each GPU of this node, until Ctrl-C or the scheduler stops.
+
+    With - for DIR, it reads DIR/scheduler.json from standard input.
+    """
     join_cluster(directory, progress=teller.progress, **options)
     teller.progress.say("Stopped.")

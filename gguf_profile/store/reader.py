@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gguf_profile.errors import ProfileError
 from gguf_profile.output import FORMAT
-from gguf_profile.store.batch import arrays_of, together
+from gguf_profile.store.batch import arrays_of, count_chunks, together
 from gguf_profile.store.schema import DEVICE_VARIABLES, FORMAT_VERSION, MAX_OPS_PER_CHUNK, PASS_VARIABLES
 
 
@@ -33,6 +33,9 @@ class Store:
                     f"{self.path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
                     "Upgrade gguf-profile."
                 )
+            # Zarr reads a chunk that is missing as fill values.
+            if (missing := self.attributes.get("chunk_files", 0) - count_chunks(self.path)) > 0:
+                raise ValueError(f"{missing} of its files are missing")
             self._arrays = arrays_of(self._group)
             self.device_count, self.repeat_count, self.op_count = self._array("kind").shape
             self.devices_per_chunk = self._array("kind").chunks[0]

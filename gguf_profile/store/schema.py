@@ -133,6 +133,18 @@ class Record:
     """`OP_VARIABLES`, as arrays as long as `kind`, or as scalars."""
 
 
+def model_attribute(model: Model, fingerprint: str) -> dict[str, Any]:
+    return {
+        "name": model.name,
+        "path": str(model.path),
+        "files": [str(file.path) for file in model.files],
+        "fingerprint": fingerprint,
+        "architecture": model.architecture,
+        "tensors": len(model.tensors),
+        "tensor_bytes": model.tensor_bytes,
+    }
+
+
 def tensor_table(model: Model) -> dict[str, Column]:
     tensors = model.tensors
     return {

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from zarr.codecs import BloscCodec
 
 from gguf_profile.output import FORMAT, Output, write_error
-from gguf_profile.store.batch import arrays_of, together
+from gguf_profile.store.batch import arrays_of, count_chunks, together
 from gguf_profile.store.schema import (
     DEVICE_VARIABLES,
     DEVICES_PER_CHUNK,
@@ -204,10 +204,15 @@ class Writer:
 
     def finish(self) -> Path:
         """Mark the store complete, and move it to its final place."""
-        self.update(complete=True)
+        self.update(complete=True, chunk_files=count_chunks(self._root))
         self._output.publish()
         self.path = self._root = self._output.path
         return self.path
+
+    def discard_if_empty(self) -> bool:
+        if not self._repeats:
+            shutil.rmtree(self._root, ignore_errors=True)
+        return not self._repeats
 
     def _commit(self) -> None:
         zarr.consolidate_metadata(self._root)

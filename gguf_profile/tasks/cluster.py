@@ -5,6 +5,7 @@ import ipaddress
 import json
 import os
 import socket
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -44,9 +45,13 @@ def start_cluster(
     listen = _listen_address(interface, host) or LOOPBACK
     with _using(folder):
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        if (folder / _ADDRESS).exists() and _answers(address := _read_address(folder)["address"]):
-            raise ProfileError(f"{folder} belongs to the scheduler at {address}. Stop it, or name another folder.")
-        keys = _read_keys(folder) if (folder / _KEY).exists() or (folder / _CERTIFICATE).exists() else None
+        if (folder / _ADDRESS).exists():
+            if _answers(address := _parse(_read_private(folder / _ADDRESS)).address):
+                raise ProfileError(f"{folder} belongs to the scheduler at {address}. Stop it, or name another folder.")
+            # That scheduler was killed, and its nodes are still trying its port.
+            port = port or urlsplit(address).port or 0
+        kept = (folder / _KEY).exists() or (folder / _CERTIFICATE).exists()
+        keys = Keys((folder / _CERTIFICATE).read_text(), _read_private(folder / _KEY)) if kept else None
         (folder / _ADDRESS).unlink(missing_ok=True)
     with _serving(Launch(keys=keys, host=listen, port=port, dashboard=dashboard_address(dashboard))) as (where, wait):
         try:
@@ -54,7 +59,7 @@ def start_cluster(
                 if keys is None:
                     _write_private(folder / _CERTIFICATE, where["keys"][0])
                     _write_private(folder / _KEY, where["keys"][1])
-                _write_private(folder / _ADDRESS, json.dumps({key: where[key] for key in ("address", "dashboard")}))
+                _write_private(folder / _ADDRESS, json.dumps({key: where[key] for key in Cluster._fields}))
             reach = " Only this machine can join; --interface opens it to others." if listen == LOOPBACK else ""
             progress.say(f"Scheduler at {where['address']}.{reach}")
             progress.say(f"Dashboard: {where['dashboard']}")
@@ -73,14 +78,13 @@ def join_cluster(
     progress: Progress | None = None,
     **options: Any,
 ) -> None:
-    """Run a worker for each GPU of this node, until interrupted or the scheduler has been gone for `wait`.
+    """Run a worker for each GPU of this node, until interrupted, or the scheduler is stopped or lost for `wait`.
 
     `options` are `devices`, `device_ids`, `backend` and `wait`.
     """
     config, progress = load_config(**options), progress or Progress()
     listen = _listen_address(interface, host)
-    with deferred_signals() as interrupt:
-        cluster = await_cluster(directory, config.wait, progress, interrupt)
+    cluster = await_cluster(directory, config.wait, progress, Interrupt())
     launch = Launch(
         scheduler=cluster.address,
         node=name or socket.gethostname(),
@@ -112,9 +116,14 @@ def _serving(launch: Launch) -> Iterator[tuple[dict[str, Any], Any]]:
 def await_cluster(
     directory: str | os.PathLike[str], seconds: float, progress: Progress, interrupt: Interrupt
 ) -> Cluster:
-    """A batch script starts the scheduler, the nodes and the run at once, so the folder may come late."""
+    """A batch script starts the scheduler, the nodes and the run at once, so the folder may come late.
+
+    The directory "-" is the content of its scheduler.json on standard input, which keeps the key off a node's disk.
+    """
     folder, deadline = Path(directory).expanduser(), time.monotonic() + seconds
     with _using(folder):
+        if directory == "-":
+            return _parse(sys.stdin.read())
         if not (folder / _ADDRESS).exists():
             progress.say(f"Waiting for a scheduler to write {folder / _ADDRESS}.")
         while not (folder / _ADDRESS).exists():
@@ -125,8 +134,7 @@ def await_cluster(
                     f"Run `gguf-profile cluster start {folder}`, and copy the folder here if that is on another node."
                 )
             time.sleep(0.1)
-        where = _read_address(folder)
-        return Cluster(where["address"], where["dashboard"], _read_keys(folder))
+        return _parse(_read_private(folder / _ADDRESS))
 
 
 @contextlib.contextmanager
@@ -142,20 +150,20 @@ def _using(folder: Path) -> Iterator[None]:
         raise ProfileError(f"{folder} is not as `gguf-profile cluster start` wrote it. Copy it again.") from None
 
 
-def _read_address(folder: Path) -> dict[str, str]:
-    where = json.loads((folder / _ADDRESS).read_bytes())
-    return {key: where[key] for key in ("address", "dashboard")}
+def _parse(text: str) -> Cluster:
+    address, dashboard, keys = map(json.loads(text).__getitem__, Cluster._fields)
+    return Cluster(address, dashboard, Keys(*keys))
 
 
-def _read_keys(folder: Path) -> Keys:
+def _read_private(path: Path) -> str:
     """Whoever holds the key can run code as the cluster's owner, so one that others can read is refused."""
-    status = (folder / _KEY).stat()
+    status = path.stat()
     if status.st_mode & 0o077 or os.geteuid() not in (0, status.st_uid):
         raise ProfileError(
-            f"{folder / _KEY} is open to other users, who could run code on the cluster. "
+            f"{path} is open to other users, who could run code on the cluster. "
             "Make it yours alone (chmod 600), or start the cluster in a new folder."
         )
-    return Keys((folder / _CERTIFICATE).read_text(), (folder / _KEY).read_text())
+    return path.read_text()
 
 
 def _write_private(path: Path, text: str) -> None:

@@ -52,24 +52,29 @@ def cluster_client(
 
 
 @contextlib.contextmanager
-def scheduler_client(address: str, progress: Progress) -> Iterator["Client"]:
+def scheduler_client(address: str, config: Config, progress: Progress) -> Iterator["Client"]:
     remedy = "Check the address, and Dask's TLS settings (distributed.comm.tls) if it uses them."
-    with _client(address, None, remedy) as client:
+    with _client(address, None, remedy, config.wait) as client:
         progress.say(f"Dashboard: {client.dashboard_link}")
         yield client
 
 
 @contextlib.contextmanager
-def _client(address: str, keys: Keys | None, remedy: str) -> Iterator["Client"]:
+def _client(address: str, keys: Keys | None, remedy: str, seconds: float = _CONNECT_SECONDS) -> Iterator["Client"]:
     from distributed import Client
 
+    client = Client.__new__(Client)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Mismatched versions")
             security = keys.security() if keys else None
-            client = Client(address, security=security, timeout=_CONNECT_SECONDS, set_as_default=False)
+            Client.__init__(
+                client, address, security=security, timeout=min(seconds, _CONNECT_SECONDS), set_as_default=False
+            )
     except (OSError, ValueError, TypeError, RuntimeError) as error:
-        cause = str(error.__cause__ or error).rpartition(">: ")[2]
+        # Left half open, it would block at exit and print a traceback.
+        client.status = "closed"
+        cause = str(error.__cause__ or error).rpartition("Error: ")[2].rpartition(">: ")[2].rstrip(".")
         raise ProfileError(f"Cannot connect to the Dask scheduler at {address}: {cause}. {remedy}") from None
     try:
         yield client

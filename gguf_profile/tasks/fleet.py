@@ -23,7 +23,7 @@ from gguf_profile.text import listed
 T = TypeVar("T")
 Arguments = Mapping[str, Sequence[object]]
 
-CALL_SECONDS = 15
+CALL_SECONDS = hub.ANSWER_SECONDS + 5
 _WATCH_SECONDS = 0.25
 
 
@@ -67,17 +67,9 @@ class Fleet:
     def on_workers(
         self, addresses: Collection[str], function: Callable[..., Any], *arguments: object
     ) -> dict[str, Any]:
-        """Call on the workers' event loops. An error is returned; a worker that does not answer is left out."""
-        while reachable := [address for address in addresses if address not in self.watchdog.unreachable]:
-            known = len(self.watchdog.unreachable)
-            request = functools.partial(self.client.run, function, *arguments, workers=reachable, on_error="return")
-            try:
-                return dict(self._ask(request, CALL_SECONDS))
-            except (OSError, CancelledError, RuntimeError):
-                self.watchdog.check(self.on_scheduler(hub.beats), reachable, ())
-                if len(self.watchdog.unreachable) == known and self.interrupt.name:
-                    break
-        return {}
+        """Call on the event loops of the workers that can be reached. An error is returned, not raised."""
+        reachable = [address for address in addresses if address not in self.watchdog.unreachable]
+        return dict(self.on_scheduler(hub.call_all, reachable, function, arguments)) if reachable else {}
 
     def enter(self, labels: Mapping[str, str]) -> None:
         self.labels = dict(labels)
@@ -172,7 +164,11 @@ class Fleet:
         return {}
 
     def raise_lost(self, addresses: Iterable[str]) -> None:
-        self.raise_failures(dict.fromkeys(addresses, Failure("its worker was lost before its timings were stored")))
+        """For workers that did not answer a call. The watchdog may know better why."""
+        self.watchdog.check(self.on_scheduler(hub.beats), self.labels, ())
+        for address in addresses:
+            self.watchdog.unreachable.setdefault(address, "its worker does not answer. Check the node and its network")
+        self.check()
 
     def raise_failures(self, failures: Mapping[str, Failure]) -> None:
         by_message = defaultdict(list)

@@ -3,7 +3,7 @@
 import asyncio
 import pickle
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from distributed import Scheduler
@@ -12,9 +12,10 @@ from distributed.protocol.serialize import deserialize
 from gguf_profile.tasks import worker
 from gguf_profile.tasks.messages import METRIC, NODES_TOPIC
 
+ANSWER_SECONDS = 10
 _HOLDER = "gguf-profile-run"
 _PINGS = 30
-_MARGIN_NS = 5_000_000
+_MARGIN_NS = 10_000_000
 
 
 class Offset(NamedTuple):
@@ -22,6 +23,13 @@ class Offset(NamedTuple):
 
     offset_ns: int
     uncertainty_ns: int
+
+
+class Start(NamedTuple):
+    offsets: dict[str, Offset]
+    """By worker. Empty if the pass has not started."""
+    silent: list[str]
+    """Workers that did not answer."""
 
 
 class Beat(NamedTuple):
@@ -58,9 +66,24 @@ def announced(dask_scheduler: Scheduler) -> dict[str, int]:
 async def _run(scheduler: Scheduler, address: str, function: Callable[..., object], *arguments: object) -> Any:
     reply = await scheduler.rpc(address).run(function=pickle.dumps(function), args=pickle.dumps(arguments))
     if reply["status"] != "OK":
-        raise OSError(reply["exception_text"])
+        raise RuntimeError(reply["exception_text"])
     # The scheduler leaves payloads packed, since it usually only passes them on.
     return deserialize(reply["result"].header, reply["result"].frames)
+
+
+async def call_all(
+    addresses: Collection[str],
+    function: Callable[..., object],
+    arguments: tuple[object, ...],
+    dask_scheduler: Scheduler,
+) -> dict[str, Any]:
+    """Like `Client.run`, but one worker that is cut off cannot hold up the rest. Errors are returned."""
+    return await _gather({address: _run(dask_scheduler, address, function, *arguments) for address in addresses})
+
+
+async def _gather(calls: Mapping[str, Awaitable[Any]]) -> dict[str, Any]:
+    limited = (asyncio.wait_for(call, ANSWER_SECONDS) for call in calls.values())
+    return dict(zip(calls, await asyncio.gather(*limited, return_exceptions=True), strict=True))
 
 
 async def _offset(scheduler: Scheduler, address: str) -> Offset:
@@ -74,35 +97,35 @@ async def _offset(scheduler: Scheduler, address: str) -> Offset:
     return min(offsets, key=lambda offset: offset.uncertainty_ns)
 
 
-async def barrier(
-    run: str, clocks: Mapping[str, str], seconds: float, dask_scheduler: Scheduler
-) -> dict[str, Offset] | None:
-    """If every worker is waiting, give them one instant to start at. None: not yet.
+def _silent(answers: Mapping[str, object]) -> list[str]:
+    return [address for address, answer in answers.items() if isinstance(answer, BaseException)]
+
+
+async def barrier(run: str, clocks: Mapping[str, str], dask_scheduler: Scheduler) -> Start:
+    """If every worker is waiting, give them one instant to start at.
 
     `clocks` maps each worker to its clock's id. Offsets are measured for each pass, since clocks drift.
     """
-
-    async def all_waiting() -> bool:
-        return all(await asyncio.gather(*(_run(dask_scheduler, at, worker.is_waiting, run) for at in clocks)))
-
-    try:
-        async with asyncio.timeout(seconds):
-            if not await all_waiting():
-                return None
-            offsets = {worker.clock_id(): Offset(0, 0)}
-            for address, clock in clocks.items():
-                if clock not in offsets:
-                    offsets[clock] = await _offset(dask_scheduler, address)
-            asked = time.monotonic_ns()
-            await all_waiting()
-    except OSError:
-        # The watchdog names a worker that has died or is cut off.
-        return None
+    waiting = await call_all(clocks, worker.is_waiting, (run,), dask_scheduler)
+    if not all(answer is True for answer in waiting.values()):
+        return Start({}, _silent(waiting))
+    offsets = {worker.clock_id(): Offset(0, 0)}
+    for address, clock in clocks.items():
+        if clock not in offsets:
+            measured = await _gather({address: _offset(dask_scheduler, address)})
+            if _silent(measured):
+                return Start({}, [address])
+            offsets[clock] = measured[address]
+    # A rehearsal shows how long it takes to reach them all.
+    asked = time.monotonic_ns()
+    if silent := _silent(await call_all(clocks, worker.is_waiting, (run,), dask_scheduler)):
+        return Start({}, silent)
     now = time.monotonic_ns()
     start_ns = now + _MARGIN_NS + 3 * (now - asked)
-    releases = [
-        asyncio.create_task(_run(dask_scheduler, address, worker.release, run, start_ns + offsets[clock].offset_ns))
-        for address, clock in clocks.items()
-    ]
-    await asyncio.wait([asyncio.gather(*releases, return_exceptions=True)], timeout=seconds)
-    return {address: offsets[clock] for address, clock in clocks.items()}
+    released = await _gather(
+        {
+            address: _run(dask_scheduler, address, worker.release, run, start_ns + offsets[clock].offset_ns)
+            for address, clock in clocks.items()
+        }
+    )
+    return Start({address: offsets[clock] for address, clock in clocks.items()}, _silent(released))

@@ -1,7 +1,6 @@
 """A run from first contact with the cluster to the finished store."""
 
 import contextlib
-import pkgutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -17,20 +16,20 @@ from gguf_profile.signals import Interrupt
 from gguf_profile.tasks import hub
 from gguf_profile.tasks.fleet import Fleet, SchedulerLost
 from gguf_profile.tasks.messages import Planned
+from gguf_profile.tasks.muster import check_scheduler, find_workers
 from gguf_profile.tasks.passes import LeftOut, Passes, turns
 from gguf_profile.tasks.preflight import Deployment, deploy, plan_and_check
 from gguf_profile.tasks.recorder import Recorder
-from gguf_profile.tasks.roster import VERSION_NAME, Seat, by_node, by_worker, find_workers, seat_devices
+from gguf_profile.tasks.roster import Seat, by_node, by_worker, seat_devices
 from gguf_profile.tasks.session import Session
 from gguf_profile.text import counted, listed
 from gguf_profile.units import format_size
-from gguf_profile.version import __version__
 
 
 def run_job(
     client: Client, model: str, config: Config, output: Output, progress: Progress, interrupt: Interrupt
 ) -> tuple[Path, ProfileError | None]:
-    """Returns the store, and the error that left it incomplete. An error before there is a store is raised."""
+    """Returns the store, and the error that left it incomplete. An error before any pass is raised."""
     with deployed(client, model, config, progress, interrupt) as (deployment, notes):
         config, planned = plan_and_check(deployment, config)
         intents = config.intents
@@ -47,6 +46,8 @@ def run_job(
             _measure(Passes(deployment, config, planned, progress), recorder, intents, groups, progress)
             return recorder.writer.finish(), None
         except ProfileError as error:
+            if recorder.writer.discard_if_empty():
+                raise
             # A full disk may refuse even this; the store then still says that it is incomplete.
             with contextlib.suppress(ProfileError):
                 recorder.writer.update(failure=str(error))
@@ -59,24 +60,13 @@ def deployed(
 ) -> Iterator[tuple[Deployment, list[str]]]:
     """Have the cluster alone, with the model open on its workers; leave it as it was. Also gives notes."""
     fleet = Fleet(client, interrupt, config.stall_timeout)
-    _check_scheduler(fleet)
+    check_scheduler(fleet)
     with _claimed(fleet, config, progress), contextlib.closing(fleet):
         nodes, notes = find_workers(fleet, config, progress)
         seats = seat_devices(fleet, nodes, config)
         if settings := list(dict.fromkeys(text for seat in seats for text in seat.identity.disturbances)):
             notes.append(f"The Dask workers have settings that disturb timing: {listed(settings)}.")
         yield deploy(fleet, seats, model, config), notes
-
-
-def _check_scheduler(fleet: Fleet) -> None:
-    try:
-        version = fleet.on_scheduler(pkgutil.resolve_name, VERSION_NAME)
-    except ImportError:
-        version = "not installed"
-    if version != __version__:
-        raise ProfileError(
-            f"This is gguf-profile {__version__}, unlike on the scheduler ({version}). Install it there."
-        )
 
 
 @contextlib.contextmanager

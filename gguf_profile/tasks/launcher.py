@@ -24,16 +24,16 @@ from collections.abc import Callable
 from typing import Any
 
 import dask
-from distributed import Scheduler, Security, Worker
+from distributed import Scheduler, Security, Worker, WorkerPlugin
 from distributed.versions import get_versions
 
 from gguf_profile.devices import open_backend
 from gguf_profile.devices.choice import offered_devices
 from gguf_profile.errors import ProfileError
-from gguf_profile.tasks import hub  # noqa: F401  (loaded once here, not in every child)
+from gguf_profile.tasks import hub
 from gguf_profile.tasks.local import Keys, Launch, as_message, checked
 from gguf_profile.tasks.messages import NODES_TOPIC
-from gguf_profile.tasks.worker import NODE_VARIABLE
+from gguf_profile.tasks.worker import DISMISSED, NODE_VARIABLE, dismiss
 
 _SETTINGS = {
     # Each of these wakes a thread that takes the GIL from the timed loop.
@@ -82,14 +82,15 @@ class _Family:
         finally:
             os._exit(0)
 
-    def ended(self) -> list[Callable[[Tell], None]]:
-        gone = [pid for pid in self.children if os.waitpid(pid, os.WNOHANG)[0]]
-        return [self.children.pop(pid) for pid in gone]
+    def ended(self) -> list[tuple[Callable[[Tell], None], int]]:
+        """The children that have ended since the last call, with their exit statuses."""
+        waits = [os.waitpid(pid, os.WNOHANG) for pid in self.children]
+        return [(self.children.pop(pid), os.waitstatus_to_exitcode(status)) for pid, status in waits if pid]
 
-    def kill(self) -> None:
-        """SIGKILL, since a copy that hangs may ignore SIGTERM, and a worker holds nothing worth saving."""
+    def end(self, number: int = signal.SIGKILL) -> None:
+        """SIGKILL by default: a copy that hangs may ignore SIGTERM, and a worker holds nothing worth saving."""
         for pid in self.children:
-            os.kill(pid, signal.SIGKILL)
+            os.kill(pid, number)
         deadline = time.monotonic() + _REAP_SECONDS
         while self.children and time.monotonic() < deadline:
             time.sleep(0.002)
@@ -121,26 +122,47 @@ async def _schedule(launch: Launch, security: Security, tell: Tell) -> None:
     ) as scheduler:
         host, port = scheduler.http_server.address, scheduler.http_server.port
         host = f"[{host}]" if ":" in host else host
+        stopping = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, stopping.set)
         tell({"address": scheduler.address, "dashboard": f"http://{host}:{port}/status"})
-        await scheduler.finished()
+        await asyncio.wait(
+            map(asyncio.create_task, (stopping.wait(), scheduler.finished())), return_when="FIRST_COMPLETED"
+        )
+        await hub.call_all(list(scheduler.workers), dismiss, (), scheduler)
+        os._exit(0)
+
+
+class _ExitOnClose(WorkerPlugin):
+    """A worker that has lost its scheduler would otherwise wait for its task, which may never end."""
+
+    def teardown(self, worker: Worker) -> None:
+        os._exit(0)
 
 
 async def _work(launch: Launch, address: str, security: Security, count: int, tell: Tell) -> None:
-    async with Worker(
-        address,
-        host=launch.host,
-        protocol="tls",
-        security=security,
-        name=f"{launch.node}-{os.getpid()}",
-        nthreads=1,
-        # Mapped pages of the model would count against a limit.
-        memory_limit=0,
-        dashboard_address="127.0.0.1:0",
-        death_timeout=launch.connect_seconds,
-    ) as worker:
-        worker.log_event(NODES_TOPIC, [launch.node, count])
-        tell({})
-        await worker.finished()
+    try:
+        worker = await Worker(
+            address,
+            host=launch.host,
+            protocol="tls",
+            security=security,
+            name=f"{launch.node}-{os.getpid()}",
+            nthreads=1,
+            # Mapped pages of the model would count against a limit.
+            memory_limit=0,
+            dashboard_address="127.0.0.1:0",
+            death_timeout=launch.connect_seconds,
+        )
+    except (TimeoutError, RuntimeError) as error:
+        cause = f"no answer for {launch.connect_seconds:g} s" if isinstance(error, TimeoutError) else error.__cause__
+        raise ProfileError(
+            f"Cannot join the scheduler at {address} from {launch.host}: {cause}. "
+            "Check that it is running, and that this node has its folder."
+        ) from None
+    await worker.plugin_add(_ExitOnClose())
+    worker.log_event(NODES_TOPIC, [launch.node, count])
+    tell({})
+    await worker.finished()
 
 
 def _serve(launch: Launch, family: _Family, answer: Tell) -> None:
@@ -172,12 +194,17 @@ def _serve(launch: Launch, family: _Family, answer: Tell) -> None:
     answer(where | {"keys": keys})
 
     while not select.select([sys.stdin], [], [], 0.5)[0]:
-        for body in family.ended():
+        for body, status in family.ended():
             if body is schedule:
+                return
+            if status == DISMISSED:
+                answer({})
                 return
             if body is work and launch.scheduler:
                 # A standing node replaces a worker that it loses, for as long as the scheduler can be found.
                 family.fork(work)()
+    if not launch.node:
+        family.end(signal.SIGUSR1)
 
 
 def main() -> None:
@@ -200,7 +227,7 @@ def main() -> None:
     try:
         with contextlib.ExitStack() as stack:
             tempfile.tempdir = stack.enter_context(tempfile.TemporaryDirectory(prefix="gguf-profile-"))
-            stack.callback(family.kill)
+            stack.callback(family.end)
             dask.config.set(_SETTINGS | {"temporary-directory": tempfile.tempdir})
             _serve(launch, family, answer)
     except ProfileError as error:

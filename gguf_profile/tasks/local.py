@@ -61,7 +61,7 @@ class Launcher:
         self._process = process
 
     def message(self, interrupt: Interrupt) -> dict[str, Any]:
-        """First, where everything is. After that it returns only by raising the reason that they ended."""
+        """First, where everything is. Then, once they have ended, nothing, or the error that ended them."""
         assert self._process.stdout is not None
         while not select.select([self._process.stdout], [], [], 0.1)[0]:
             interrupt.check()

@@ -137,7 +137,7 @@ class Passes:
         fleet, workers = self._fleet, by_worker(measured.seats)
         with fleet.submit(step, Session.load, dict.fromkeys(workers, (step == _FILL,))) as futures:
             try:
-                measured.offsets = self._start(measured.seats, futures)
+                self._start(measured, futures)
                 fleet.wait(futures, self._watch(workers, step, futures))
                 closing = "verify and free" if verify else "free"
                 measured.ended = fleet.step(closing, Session.finish, dict.fromkeys(workers, (verify,)))
@@ -155,19 +155,20 @@ class Passes:
             raise ProfileError("The time limit ended the pass before its first copy. Raise --time-limit.")
         return measured
 
-    def _start(self, seats: Sequence[Seat], futures: Mapping[str, Future[Any]]) -> dict[str, hub.Offset]:
-        clocks = {seat.address: seat.identity.clock for seat in seats}
-        for attempt in itertools.count():
-            time.sleep(min(0.25, 0.005 * 1.5**attempt if attempt < 10 else 1))
-            offsets: dict[str, hub.Offset] | None = self._fleet.on_scheduler(
-                hub.barrier, self._fleet.run, clocks, CALL_SECONDS, seconds=3 * CALL_SECONDS
-            )
-            if offsets:
-                return offsets
+    def _start(self, measured: Pass, futures: Mapping[str, Future[Any]]) -> None:
+        fleet, pause = self._fleet, 0.01
+        clocks = {seat.address: seat.identity.clock for seat in measured.seats}
+        patience = 4 * CALL_SECONDS + 0.1 * len(set(clocks.values()))
+        while True:
+            time.sleep(pause := min(0.25, 1.5 * pause))
+            measured.offsets, silent = fleet.on_scheduler(hub.barrier, fleet.run, clocks, seconds=patience)
+            if silent:
+                fleet.raise_lost(silent)
+            if measured.offsets:
+                return
             # A task can end before the barrier only by failing.
-            self._fleet.wait({address: future for address, future in futures.items() if future.done()})
-            self._fleet.check(futures)
-        raise AssertionError
+            fleet.wait({address: future for address, future in futures.items() if future.done()})
+            fleet.check(futures)
 
     def _watch(
         self, workers: Mapping[str, object], step: str, futures: Mapping[str, Future[Any]]

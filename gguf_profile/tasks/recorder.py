@@ -1,7 +1,6 @@
 """From workers' messages to the store."""
 
 import itertools
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from gguf_profile.output import Output
 from gguf_profile.plan import KIND_OF_CALL, NONE, merge_ranges, range_bytes
 from gguf_profile.replay import Timings
 from gguf_profile.replay.cache import cache_label
-from gguf_profile.store import Phase, Record, Status, Writer, tensor_table
+from gguf_profile.store import Phase, Record, Status, Writer, model_attribute, tensor_table
 from gguf_profile.store.schema import DEVICES_PER_CHUNK
 from gguf_profile.tasks import worker
 from gguf_profile.tasks.fleet import SchedulerLost
@@ -44,15 +43,7 @@ class Recorder:
             "gpu_measured": all(opened.drives_gpu for opened in deployment.opened.values()),
             "sample": any(plan.sample for plan in planned.values()),
             "config": config.to_dict(),
-            "model": {
-                "name": model.name,
-                "path": os.fspath(model.path),
-                "files": [os.fspath(file.path) for file in model.files],
-                "fingerprint": deployment.opened[first.address].fingerprint,
-                "architecture": model.architecture,
-                "tensors": len(model.tensors),
-                "tensor_bytes": model.tensor_bytes,
-            },
+            "model": model_attribute(model, deployment.opened[first.address].fingerprint),
             "environment": {node: seat.survey.environment for node, seat in nodes.items()},
             "disturbances": {node: seat.identity.disturbances for node, seat in nodes.items()},
             "notes": [],
@@ -76,7 +67,6 @@ class Recorder:
         lost: list[Seat] = []
         self.writer.write_pass(repeat, self._records(measured, {"turn": turn, **facts}, lost))
         if lost and not measured.error:
-            self._fleet.check()
             self._fleet.raise_lost(seat.address for seat in lost)
 
     def _records(self, measured: Pass, common: Mapping[str, Any], lost: list[Seat]) -> Iterator[Record]:

@@ -1,32 +1,19 @@
-"""Finds the workers, waits for those that are expected, and seats a device on each."""
+"""Seats each device of a run on a worker that can see it."""
 
 import itertools
-import pkgutil
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-
-from distributed.comm.addressing import get_address_host
 
 from gguf_profile.config import Config
 from gguf_profile.devices import DeviceInfo
 from gguf_profile.devices.choice import offered_devices
 from gguf_profile.errors import ProfileError
-from gguf_profile.hostlist import matches
-from gguf_profile.progress import Progress
-from gguf_profile.tasks import hub, worker
 from gguf_profile.tasks.fleet import Fleet
 from gguf_profile.tasks.messages import Identity, Survey
+from gguf_profile.tasks.muster import Nodes
 from gguf_profile.tasks.session import Session
-from gguf_profile.text import counted, listed, natural_order
-from gguf_profile.version import __version__
-
-VERSION_NAME = "gguf_profile.version:__version__"
-_POLL_SECONDS = 0.2
-
-Nodes = dict[str, dict[str, Identity]]
-"""Each node's workers, by address."""
+from gguf_profile.text import counted, listed
 
 
 @dataclass(frozen=True)
@@ -41,65 +28,6 @@ class Seat:
     address: str
     identity: Identity
     survey: Survey
-
-
-def find_workers(fleet: Fleet, config: Config, progress: Progress) -> tuple[Nodes, list[str]]:
-    """Wait, up to --wait, for the workers that the run needs. Also returns notes for the report."""
-    known: dict[str, Identity] = {}
-    deadline, said = time.monotonic() + config.wait, None
-    while True:
-        fleet.interrupt.check()
-        live = fleet.on_scheduler(hub.beats)
-        known |= _identify(fleet, live.keys() - known.keys())
-        everyone = _by_node({at: known[at] for at in live if at in known and at not in fleet.watchdog.unreachable})
-        nodes = {name: workers for name, workers in everyone.items() if _chosen(name, config)}
-        announced = {name: count for name, count in fleet.on_scheduler(hub.announced).items() if _chosen(name, config)}
-        here = Counter(identity.host for workers in nodes.values() for identity in workers.values())
-        short = [f"{name} ({here[name]} of {count} workers)" for name, count in announced.items() if here[name] < count]
-        unmatched = [name for name in config.nodes or () if not any(matches(node, [name]) for node in everyone)]
-        joining = any(0 < here[name] < count for name, count in announced.items())
-        if not unmatched and (here.total() >= config.devices if config.devices else nodes and not joining):
-            if typos := [name for name in config.exclude or () if not any(matches(n, [name]) for n in everyone)]:
-                progress.say(f"--exclude matches no node of the cluster with {listed(typos)}.")
-            return nodes, [f"Missing from the cluster, so not measured: {listed(short)}."] if short else []
-        wanted = f" of {config.devices}" if config.devices else ""
-        present = listed([f"{name} ({len(workers)})" for name, workers in nodes.items()])
-        state = f"{here.total()}{wanted} workers are here{': ' if nodes else ''}{present}."
-        if missing := short + [name for name in unmatched if name not in announced]:
-            state += f" Missing: {listed(missing, 16)}."
-        if time.monotonic() >= deadline:
-            raise ProfileError(f"After {config.wait:g} s, {state} Start the rest, ask for fewer, or raise --wait.")
-        if state != said:
-            progress.say(f"Waiting: {(said := state)}")
-        time.sleep(_POLL_SECONDS)
-
-
-def _identify(fleet: Fleet, addresses: set[str]) -> dict[str, Identity]:
-    # Asked through the standard library, since another version may not understand this one's calls.
-    versions = fleet.on_workers(addresses, pkgutil.resolve_name, VERSION_NAME)
-    wrong = {
-        f"{get_address_host(address)} ({'not installed' if isinstance(version, ImportError) else version})"
-        for address, version in versions.items()
-        if version != __version__ and not isinstance(version, OSError)
-    }
-    if wrong:
-        raise ProfileError(f"This is gguf-profile {__version__}, unlike on {listed(sorted(wrong))}. Install it there.")
-    answers = fleet.on_workers(addresses, worker.identify)
-    return {address: answer for address, answer in answers.items() if isinstance(answer, Identity)}
-
-
-def _by_node(identities: Mapping[str, Identity]) -> Nodes:
-    """Machines that share a host name are told apart by their addresses."""
-    groups: dict[tuple[str, str], dict[str, Identity]] = defaultdict(dict)
-    for address, identity in sorted(identities.items(), key=lambda item: item[1].pid):
-        groups[identity.host, get_address_host(address)][address] = identity
-    namesakes = Counter(host for host, _ in groups)
-    named = {host if namesakes[host] == 1 else f"{host}@{ip}": workers for (host, ip), workers in groups.items()}
-    return {name: named[name] for name in sorted(named, key=natural_order)}
-
-
-def _chosen(node: str, config: Config) -> bool:
-    return (config.nodes is None or matches(node, config.nodes)) and not matches(node, config.exclude or ())
 
 
 def seat_devices(fleet: Fleet, nodes: Nodes, config: Config) -> list[Seat]:

@@ -18,20 +18,22 @@ class Watchdog:
         self.unreachable: dict[str, str] = {}
         self.hung: dict[str, str] = {}
 
+    def silent(self, beats: Mapping[str, Beat]) -> set[str]:
+        """Workers whose heartbeats have stopped, though the scheduler has not given them up."""
+        limit = max(_FEWEST_BEATS * heartbeat_interval(len(beats)), min(self._stall_seconds, _SILENT_SECONDS))
+        return {address for address, beat in beats.items() if beat.silent_seconds > limit}
+
     def check(self, beats: Mapping[str, Beat], seated: Iterable[str], working: Iterable[str]) -> None:
         """Every worker in `seated` must be alive, and those in `working` must be getting somewhere."""
-        shortest = _FEWEST_BEATS * heartbeat_interval(len(beats))
-        stall_limit = max(shortest, self._stall_seconds)
-        silence_limit = max(shortest, min(self._stall_seconds, _SILENT_SECONDS))
+        stall_limit = max(_FEWEST_BEATS * heartbeat_interval(len(beats)), self._stall_seconds)
+        silent = self.silent(beats)
         for address in seated:
             if address not in beats:
-                self.unreachable.setdefault(
-                    address, "its worker died or lost its connection. Look in dmesg there for an OOM kill or a fault"
-                )
-            elif beats[address].silent_seconds > silence_limit:
-                self.unreachable.setdefault(
-                    address, f"its worker has been silent for {silence_limit:.0f} s. Check the node and its network"
-                )
+                cause = "its worker died or lost its connection. Look in dmesg there for an OOM kill or a fault"
+                self.unreachable.setdefault(address, cause)
+            elif address in silent:
+                cause = f"its worker has been silent for {beats[address].silent_seconds:.0f} s"
+                self.unreachable.setdefault(address, f"{cause}. Check the node and its network")
         now, before, self._moved = time.monotonic(), self._moved, {}
         for address in set(working) - self.unreachable.keys():
             pulse = beats[address].pulse

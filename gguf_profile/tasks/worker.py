@@ -22,6 +22,8 @@ from gguf_profile.tasks.session import Session
 
 NODE_VARIABLE = "GGUF_PROFILE_NODE"
 """Set, to the node's name, in the workers that this package starts."""
+DISMISSED = 3
+"""The exit status of a worker whose scheduler was stopped on purpose."""
 _CLOSE_SECONDS = 5
 
 
@@ -147,3 +149,9 @@ async def leave(run: str) -> None:
     elif NODE_VARIABLE in os.environ:
         # A call that hangs cannot be ended from inside the process. Its launcher starts another.
         os._exit(1)
+
+
+def dismiss() -> None:
+    """End one of our own workers, and with it the rest of its node."""
+    if NODE_VARIABLE in os.environ:
+        os._exit(DISMISSED)
