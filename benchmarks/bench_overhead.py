@@ -38,7 +38,18 @@ def _measure(folder, model, chunk):
     table = "\n".join(f"{tensor.offset} {tensor.bytes}" for tensor in model.tensors)
 
     def ours():
-        options = ["--backend", "hip", "--cache", "warm", "--repeats", PASSES, "--chunk-size", chunk, "--json"]
+        options = [
+            "--backend",
+            "hip",
+            "--cache",
+            "warm",
+            "--repeats",
+            PASSES,
+            "--chunk-size",
+            chunk,
+            "--no-ceilings",
+            "--json",
+        ]
         report = json.loads(output_of(*COMMAND, "run", model.path, *options, cwd=folder, env=env))
         return statistics.median(one["seconds"] for one in report["passes"])
 

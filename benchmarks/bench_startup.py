@@ -16,7 +16,7 @@ print(time.perf_counter() - begun)
 
 
 def main():
-    command = [*COMMAND, "run", synthetic_model("1MiB"), "--devices", 8, "--backend", "host"]
+    command = [*COMMAND, "run", synthetic_model("1MiB"), "--devices", 8, "--backend", "host", "--no-ceilings"]
     with tempfile.TemporaryDirectory() as folder:
         times = interleaved(
             9,

@@ -6,6 +6,7 @@ The nodes must share the current folder, through which dask-jobqueue hands them 
 """
 
 import argparse
+import shlex
 
 import dask
 from dask_jobqueue import SLURMCluster
@@ -18,7 +19,7 @@ QUIET = {
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
     "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "5s",
     "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "5s",
-    "DASK_DISTRIBUTED__NANNY__PRE_SPAWN_ENVIRON__MALLOC_TRIM_THRESHOLD_": "None",
+    "DASK_DISTRIBUTED__NANNY__PRE_SPAWN_ENVIRON": "{'MALLOC_TRIM_THRESHOLD_': None}",
 }
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -40,7 +41,7 @@ with (
         memory="1GiB",
         job_mem="0",
         job_extra_directives=["--exclusive", *arguments.directive],
-        job_script_prologue=[f"export {name}={value}" for name, value in QUIET.items()],
+        job_script_prologue=[f"export {name}={shlex.quote(value)}" for name, value in QUIET.items()],
         worker_extra_args=["--memory-limit", "0", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
         interface=arguments.interface,
         security=True,

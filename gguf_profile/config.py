@@ -49,6 +49,9 @@ class Config(Settings):
         120.0, parse_seconds, "Give up on a device that makes no progress for this long. Default: 120s.", "TIME"
     )
     verify: bool = option(False, switch, "After each pass, read every byte back and compare it with the file.")
+    ceilings: bool = option(
+        True, switch, "After the passes, measure the best that storage and links can do. Default: on."
+    )
     allow_busy: bool = option(False, switch, "Run on a GPU that another job is using.")
 
     @property

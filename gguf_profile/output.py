@@ -27,7 +27,8 @@ class Output:
         """Check the place before any work is done. With no `path`, name the store after `source`."""
         token = secrets.token_hex(3)
         if path is None:
-            path = f"{source.name.removesuffix('.gguf').replace(':', '-')[:48]}-{time.strftime('%Y%m%d-%H%M%S')}-{token}.zarr"
+            stem = source.name.removesuffix(".gguf").replace(":", "-")[:48]
+            path = f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{token}.zarr"
         place = Path(os.path.realpath(Path(path).expanduser()))
         try:
             exists = place.exists()

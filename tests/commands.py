@@ -103,6 +103,9 @@ class Cli:
         self._started = []
 
     def start(self, *arguments, env=None, **more):
+        # Ceilings take a second, and make calls of their own. A test that wants them says --ceilings.
+        if arguments[:1] == ("run",):
+            arguments = ("run", "--no-ceilings", *arguments[1:])
         self._started.append(Started(arguments, self.folder, self.env | (env or {}), **more))
         return self._started[-1]
 

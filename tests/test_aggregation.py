@@ -29,7 +29,7 @@ def test_a_thousand_devices_fit_a_screen_that_names_what_holds_them_up(fleet):
     assert len(text.splitlines()) <= 42
     assert max(map(len, text.splitlines())) <= 100
     assert "Device 517 (node064, 0000:0f:00.0)" in text
-    assert "Node node100" in text
+    assert "node100" in text
     assert accused(fleet) == [(False, [517]), (True, list(range(800, 808)))]
 
 

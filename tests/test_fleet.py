@@ -40,7 +40,13 @@ def test_one_answer_from_three_nodes(fabric, model, standin):
     for host in (1, 2, 3):
         slow = "delay hipMemcpyWithStream 1 0 30000" if host == 2 else ""
         fabric.join(host, env=standin.env(2, faults=slow))
-    report = fabric.run(model.path, "--devices", 6, "--verify").json
+    report = fabric.run(model.path, "--devices", 6, "--verify", "--ceilings").json
+    assert {(one["kind"], one["scope"]): one["count"] for one in report["ceilings"]}.items() >= {
+        ("storage", "together"): 3,
+        ("cache", "alone"): 3,
+        ("link", "alone"): 6,
+        ("link", "together"): 3,
+    }.items()
     assert hosts(report) == ["node1", "node1", "node2", "node2", "node3", "node3"]
     assert [(one["cache"], one["verified"]) for one in report["passes"]] == [("cold", True)] + [("warm", True)] * 3
     assert {(row["slowest_node"], row["slowest_device"]) for row in report["fleet"]} == {("node2", 3)}
@@ -63,7 +69,7 @@ def test_one_answer_from_three_nodes(fabric, model, standin):
 
     script = [sys.executable, ROOT / "workflows/fleet_health.py"]
     health = fabric.cli(model.path, "keys", command=script, prefix=fabric.network.on(0), status=3)
-    assert "Device 3 (node2" in health.out
+    assert "Device 3 (node2" in health.text
 
     fabric.nodes[1].process.send_signal(signal.SIGINT)
     fabric.scheduler.process.send_signal(signal.SIGTERM)

@@ -109,4 +109,5 @@ def test_what_is_no_store_or_a_newer_or_damaged_one(tmp_path):
 def test_every_variable_is_documented():
     page = (ROOT / "docs/store.md").read_text()
     names = schema.OP_VARIABLES | schema.PASS_VARIABLES | schema.DEVICE_VARIABLES | schema.SUMMARY_VARIABLES
+    names |= schema.PACE_VARIABLES
     assert [name for name in [*names, *schema.KINDS] if f"`{name}`" not in page] == []

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gguf_profile.analysis.stats import Floats, medians_by
 from gguf_profile.errors import ProfileError
 from gguf_profile.plan import Kind
 from gguf_profile.replay.cache import common_label
@@ -28,6 +29,7 @@ class Cells:
     def __init__(self, stores: Sequence[Store]) -> None:
         self.stores = stores
         self._cache: dict[str, Array] = {}
+        self._tables: dict[str, list[dict[str, Array]]] = {}
         self._present = [store.read("status") != Status.NOT_RUN.value for store in stores]
         places = [np.nonzero(present) for present in self._present]
         self.store = np.concatenate([np.full(len(rows), index) for index, (rows, _) in enumerate(places)])
@@ -91,9 +93,28 @@ class Cells:
         return bool(self.stores[0].attributes["source"] == "import")
 
     @cached_property
+    def serial(self) -> bool:
+        return bool((self.stores[0].attributes.get("config") or {}).get("schedule") == "serial")
+
+    @cached_property
     def load_ns(self) -> Array:
-        """A traced program's processes had no common start, so each counts from its own."""
+        """A device's own time. A traced program's processes had no common start, so each counts from its own.
+        Under `serial` a device mostly waits for the others, so only its own calls count, less those for the node."""
+        if self.serial:
+            own = [kind for kind in Kind if kind not in (Kind.OPEN, Kind.MAP)]
+            return np.asarray(self["summary/total_ns"][:, own].sum(axis=1))
         return np.asarray(self["load_ns"] - (self["start_lag_ns"] if self.imported else 0))
+
+    def by_device(self, values: Array, group: str) -> Floats:
+        """Each device's median over a group's passes."""
+        mask = self.of_group(group)
+        return medians_by(self.device[mask], values[mask], self.device_count)
+
+    def tables(self, name: str) -> list[dict[str, Array]]:
+        """A subgroup of each store."""
+        if name not in self._tables:
+            self._tables[name] = [store.table(name) for store in self.stores]
+        return self._tables[name]
 
     def of_group(self, group: str) -> Array:
         """Which cells count towards a group's statistics."""

@@ -114,7 +114,7 @@ def _side(store: Store) -> Side:
 
 def _times(store: Store, per_byte: bool) -> dict[str, list[float]]:
     cells = Cells([store])
-    passes = list_passes(cells, serial=False)
+    passes = list_passes(cells)
     return {
         load.cache: [
             one.seconds / (one.bytes / 1e9 if per_byte and one.bytes else 1)

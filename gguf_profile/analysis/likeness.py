@@ -13,6 +13,7 @@ _INCIDENTAL = {
     "allow_busy",
     "backend",
     "cache",
+    "ceilings",
     "cold_repeats",
     "device_ids",
     "devices",

@@ -1,9 +1,10 @@
 """How long each pass took, and the load time that they add up to."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from gguf_profile.analysis.cells import GROUPS, Cells, group_name
+from gguf_profile.analysis.ceilings import Bound, bound_of, ceiling_rates
+from gguf_profile.analysis.cells import GROUPS, Array, Cells, group_name
 from gguf_profile.analysis.stats import Spread, known, ratio, spread, whole
 from gguf_profile.store import Status
 
@@ -27,6 +28,7 @@ class Pass:
     resident_fraction: float | None
     start_skew_seconds: float | None
     verified: bool | None
+    bound: Bound | None
 
 
 @dataclass(frozen=True)
@@ -40,21 +42,29 @@ class Load:
     file_bytes: Spread | None
     file_gb_per_s: Spread | None
     delivered_gb_per_s: Spread | None
+    bound: Bound | None
+    """That of the middle pass, as a share of the median time."""
 
 
-def list_passes(cells: Cells, serial: bool) -> list[Pass]:
-    passes = []
+def _last_end_ns(cells: Cells, members: Array) -> float:
+    """A device that the split gave nothing has no time."""
+    return float(cells["load_ns"][members[cells["op_count"][members] > 0]].max(initial=0) or "nan")
+
+
+def list_passes(cells: Cells) -> list[Pass]:
+    passes, rates = [], ceiling_rates(cells)
     for members in cells.passes:
         first, statuses = members[0], set(cells["status"][members].tolist())
         status = next(state.value for state in (Status.LOST, Status.CUT_SHORT, Status.DONE) if state in statuses)
-        lags = cells["start_lag_ns"][members]
+        lags = cells["start_lag_ns"][members[cells["op_count"][members] != 0]]
         verified = known(cells["verified"][members].min())
+        seconds = known(_last_end_ns(cells, members) / 1e9) if status == Status.DONE else None
         passes.append(
             Pass(
                 cache=cells.pass_cache(members),
                 intent=str(cells["intent"][first]) or None,
                 status=status,
-                seconds=known(cells["load_ns"][members].max() / 1e9) if status == Status.DONE else None,
+                seconds=seconds,
                 bytes=whole(cells.copied_bytes[members].sum()),
                 file_bytes=whole(cells["file_bytes"][members].max()),
                 repeat=int(cells.repeat[first]),
@@ -62,8 +72,9 @@ def list_passes(cells: Cells, serial: bool) -> list[Pass]:
                 device_count=len(members),
                 unfinished_devices=cells.device[members[~cells.done[members]]].tolist(),
                 resident_fraction=known(cells["resident_fraction"][members].mean()),
-                start_skew_seconds=None if serial or len(members) < 2 else known((lags.max() - lags.min()) / 1e9),
+                start_skew_seconds=None if cells.serial or len(lags) < 2 else known((lags.max() - lags.min()) / 1e9),
                 verified=None if verified is None else bool(verified),
+                bound=bound_of(cells, rates, members, seconds) if seconds else None,
             )
         )
     return passes
@@ -75,19 +86,24 @@ def sum_up_loads(cells: Cells, passes: list[Pass]) -> list[Load]:
     for index, (members, one) in enumerate(zip(cells.passes, passes, strict=True)):
         if one.seconds is not None:
             cohorts[group_name(one.cache, one.intent or "")][tuple(sorted(cells.device[members]))].append(index)
-    loads = []
+    # In a run that is complete, a device that never had a turn had nothing to load.
+    complete = all(store.attributes["complete"] for store in cells.stores)
+    expected, loads = set(cells.device.tolist() if complete else range(cells.device_count)), []
     for group in GROUPS:
-        if sum(map(len, cohorts[group])) < cells.device_count:
+        if not cohorts[group] or not expected <= {device for cohort in cohorts[group] for device in cohort}:
             continue
         rounds = zip(*cohorts[group].values(), strict=False)
         indexes = [max(candidates, key=lambda index: passes[index].seconds or 0) for candidates in rounds]
         chosen = [passes[index] for index in indexes]
+        middle = sorted(chosen, key=lambda one: one.seconds or 0)[len(chosen) // 2].bound
+        times = spread([one.seconds for one in chosen])
         loads.append(
             Load(
                 cache=group,
                 n=len(chosen),
                 passes=indexes,
-                seconds=spread([one.seconds for one in chosen]),
+                seconds=times,
+                bound=replace(middle, share=middle.seconds / times.median) if middle and times else None,
                 bytes=spread([one.bytes for one in chosen]),
                 file_bytes=spread([one.file_bytes for one in chosen]),
                 file_gb_per_s=spread([ratio(one.file_bytes, (one.seconds or 0) * 1e9) for one in chosen]),

@@ -1,5 +1,6 @@
 """Time by kind of operation, over all devices and the passes that they finished."""
 
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -56,8 +57,7 @@ def operation_rows(cells: Cells) -> list[OperationRow]:
     for group in cells.groups:
         mask = cells.of_group(group)
         counts, sizes, totals = (cells[f"summary/{name}"][mask] for name in ("count", "bytes", "total_ns"))
-        # Lanes overlap, so each has the whole of its device's load time to account for.
-        elapsed = np.nansum(cells.load_ns[mask] * cells["lane_count"][mask]) / 1e9
+        elapsed = _thread_ns(cells, mask) / 1e9
         for kind in sorted(np.flatnonzero(counts.sum(axis=0)).tolist(), key=lambda kind: -totals[:, kind].sum()):
             used = counts[:, kind] > 0
             count, total = int(counts[:, kind].sum()), known(totals[:, kind].sum() / 1e9)
@@ -78,6 +78,33 @@ def operation_rows(cells: Cells) -> list[OperationRow]:
         between = known(elapsed - totals.sum() / 1e9)
         rows.append(OperationRow(group, "between", total_seconds=between, share=ratio(between, elapsed)))
     return rows
+
+
+def _thread_ns(cells: Cells, mask: Array) -> float:
+    """The time to account for: that of every lane, from the common start to the end of its worker's load."""
+    spans = np.nan_to_num(cells["load_ns"][mask] * cells["lane_count"][mask])
+    if not cells.serial:
+        return float(spans.sum())
+    threads = np.zeros((len(cells.passes), len(cells.hosts)))
+    np.maximum.at(threads, (cells.pass_of[mask], cells.node_of_device[cells.device[mask]]), spans)
+    return float(threads.sum())
+
+
+def folded(rows: Sequence[OperationRow]) -> list[OperationRow]:
+    """With the kinds that took next to no time summed into one row, where that saves lines."""
+    kept = []
+    for group, members in itertools.groupby(rows, lambda row: row.cache):
+        *kinds, between = members
+        small = [
+            row for row in kinds if row.kind not in ("alloc", "copy") and row.share is not None and row.share < 0.02
+        ]
+        kept += [row for row in kinds if len(small) < 2 or row not in small]
+        if len(small) > 1:
+            name = "+".join(sorted(row.kind for row in small)) if len(small) < 3 else f"{len(small)} more"
+            total, share = (sum(getattr(row, field) for row in small) for field in ("total_seconds", "share"))
+            kept.append(OperationRow(group, name, total_seconds=total, share=share))
+        kept.append(between)
+    return kept
 
 
 def _tally_all(cells: Cells) -> Tallies:

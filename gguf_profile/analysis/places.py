@@ -83,7 +83,7 @@ def device_rows(cells: Cells) -> list[DeviceRow]:
             if timing:
                 loads[number][group], shown[number] = timing, group
         for row, name in zip(copying, ("count", "bytes", "total_ns"), strict=True):
-            row[device] = medians_by(device, cells[f"summary/{name}"][mask, Kind.COPY], count)[device]
+            row[device] = cells.by_device(cells[f"summary/{name}"][:, Kind.COPY], group)[device]
     if cells.imported:
         copying = np.array(whole_trace_copies(cells))
     names = ("host", "name", "pci_bus_id", "numa_node", "init_ns")
@@ -118,7 +118,7 @@ def node_rows(cells: Cells, devices: list[DeviceRow], solo: bool) -> list[NodeRo
         keys = np.column_stack([cells.node_of_device[cells.device], cells.store, cells.repeat])[mask]
         visits, visit_of, sizes = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
         seconds = np.zeros(len(visits))
-        np.maximum.at(seconds, visit_of.ravel(), cells.load_ns[mask] / 1e9)
+        np.maximum.at(seconds, visit_of.ravel(), np.nan_to_num(cells["load_ns"][mask]) / 1e9)
         # Devices that loaded one at a time have no rate in common.
         delivered = np.bincount(visit_of.ravel(), cells.copied_bytes[mask]) * (np.nan if solo else 1)
         # A visit counts only if every device that its run had on the node finished.

@@ -53,7 +53,7 @@ def crowded_nodes(cells: Cells) -> Array:
     return np.array([0 < len(cpus[node]) < count for node, count in enumerate(most.tolist())])
 
 
-def find_stragglers(cells: Cells, serial: bool) -> list[Straggler]:
+def find_stragglers(cells: Cells) -> list[Straggler]:
     """Devices are judged by warm passes, in which storage plays no part. Nodes are judged cold as well."""
     kinds = [
         (name, str(speed), str(width))
@@ -61,12 +61,20 @@ def find_stragglers(cells: Cells, serial: bool) -> list[Straggler]:
             *(cells.of_devices(name).tolist() for name in ("name", "slot_link_gts", "slot_link_width")), strict=True
         )
     ]
+    if cells.imported:
+        # A trace's processes are alike only if they loaded the same.
+        sizes = cells.by_device(cells.copied_bytes, main_group(cells) or "").tolist()
+        kinds = [(*kind[:2], f"{size:.2g}") for kind, size in zip(kinds, sizes, strict=True)]
     members = cells.devices_of_node
     node_kinds = [tuple(sorted(kinds[device] for device in devices)) for devices in members]
     least = np.where(crowded_nodes(cells), MIN_SLOWDOWN_CROWDED, MIN_SLOWDOWN)
     tests = cells.device_count + len(members) * len(cells.groups)
-    # Under `serial` a device's load time is mostly its wait for the others.
-    times = cells["summary/total_ns"][:, Kind.COPY] if serial else cells.load_ns
+    # Under `serial` a device's load time is mostly its wait for the others, and in a trace the program's own work.
+    times = (
+        cells["summary/total_ns"][:, [Kind.COPY, Kind.WAIT]].sum(axis=1)
+        if cells.serial or cells.imported
+        else cells.load_ns
+    )
 
     found: dict[tuple[int, ...], Straggler] = {}
     for group in sorted(cells.groups, key=lambda name: name != main_group(cells)):

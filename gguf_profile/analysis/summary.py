@@ -4,24 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gguf_profile.analysis.ceilings import Ceiling, ceiling_rates, list_ceilings
 from gguf_profile.analysis.cells import Cells
+from gguf_profile.analysis.findings import Case, Finding, diagnose, verdict
+from gguf_profile.analysis.fits import Fit, list_fits
 from gguf_profile.analysis.functions import FunctionRow, function_rows
 from gguf_profile.analysis.likeness import check_joinable
 from gguf_profile.analysis.loads import Load, Pass, list_passes, sum_up_loads
 from gguf_profile.analysis.operations import OperationRow, operation_rows
 from gguf_profile.analysis.places import DeviceRow, FleetRow, NodeRow, device_rows, fleet_rows, node_rows
-from gguf_profile.analysis.stragglers import Straggler, crowded_nodes, find_stragglers
+from gguf_profile.analysis.stragglers import Straggler, find_stragglers
 from gguf_profile.analysis.traced import TracedDevice, traced_devices
+from gguf_profile.plan import Kind, queues_copies
 from gguf_profile.store import Store
-from gguf_profile.text import listed
-from gguf_profile.units import three_digits
-
-
-@dataclass(frozen=True)
-class Finding:
-    id: str
-    devices: list[int]
-    message: str
 
 
 @dataclass(frozen=True)
@@ -38,7 +33,10 @@ class Summary:
     model: dict[str, Any] | None
     config: dict[str, Any]
     trace: dict[str, Any] | None
+    verdict: str
     loads: list[Load]
+    ceilings: list[Ceiling]
+    fits: list[Fit]
     passes: list[Pass]
     fleet: list[FleetRow]
     nodes: list[NodeRow]
@@ -55,14 +53,23 @@ def summarize(stores: Sequence[Store]) -> Summary:
     join_notes = check_joinable(stores)
     cells, first = Cells(stores), stores[0].attributes
     config = first.get("config") or {}
-    serial, solo = (config.get("schedule") == name for name in ("serial", "solo"))
-    passes = list_passes(cells, serial)
+    passes = list_passes(cells)
     devices = device_rows(cells)
-    nodes = node_rows(cells, devices, solo)
-    stragglers = find_stragglers(cells, serial)
+    nodes = node_rows(cells, devices, config.get("schedule") == "solo")
+    stragglers = find_stragglers(cells)
     notes = [note for store in stores for note in store.attributes.get("notes", [])] + join_notes
-    if crowded := [host for host, crowded in zip(cells.hosts, crowded_nodes(cells), strict=True) if crowded]:
-        notes.append(f"More workers than cores on {listed(crowded, 3)}: times include waiting for a CPU.")
+    loads, rates = sum_up_loads(cells, passes), ceiling_rates(cells)
+    functions = function_rows(cells) if cells.imported else []
+    asynchronous = queues_copies(config) or any(
+        (row.phase, row.kind) == ("load", "copy") and "Async" in row.function for row in functions
+    )
+    queued = (
+        asynchronous
+        and first.get("backend") != "host"
+        and not (cells["summary/device_total_ns"][:, Kind.COPY] > 0).any()
+    )
+    case = Case(cells, first, {load.cache: load for load in loads}, rates, stragglers, queued)
+    findings = diagnose(case)
     return Summary(
         stores=[str(store.path) for store in stores],
         backend=first.get("backend"),
@@ -75,26 +82,17 @@ def summarize(stores: Sequence[Store]) -> Summary:
         source=first["source"],
         trace=first.get("trace"),
         traced=traced_devices(cells) if cells.imported else [],
-        functions=function_rows(cells) if cells.imported else [],
-        loads=sum_up_loads(cells, passes),
+        functions=functions,
+        verdict=verdict(case, findings),
+        loads=loads,
+        ceilings=list_ceilings(cells, rates),
+        fits=list_fits(cells, queued),
         passes=passes,
         fleet=fleet_rows(cells, devices, nodes),
         nodes=nodes,
         devices=devices,
         operations=[] if cells.imported else operation_rows(cells),
         stragglers=stragglers,
-        findings=[_straggler_finding(straggler, devices) for straggler in stragglers],
+        findings=findings,
         notes=list(dict.fromkeys(notes)),
-    )
-
-
-def _straggler_finding(straggler: Straggler, devices: list[DeviceRow]) -> Finding:
-    device = devices[straggler.devices[0]]
-    where = ", ".join(filter(None, [straggler.host, device.pci_bus_id]))
-    who = f"Node {straggler.host}" if straggler.whole_node else f"Device {device.device} ({where})"
-    return Finding(
-        "straggler",
-        straggler.devices,
-        f"{who} loads at {three_digits(straggler.gb_per_s)} GB/s{' a device' if straggler.whole_node else ''} "
-        f"{straggler.cache}, against {three_digits(straggler.peers_gb_per_s)} for its {straggler.peers:,} peers.",
     )

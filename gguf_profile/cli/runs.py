@@ -17,8 +17,10 @@ if TYPE_CHECKING:
 _GATE_STATUS = {None: 0, "passed": 0, "tripped": 3, "undecided": 4}
 
 
-def _show_run(stored: "Run", as_json: bool) -> None:
-    show(as_json, lambda: stored.summary, lambda: stored.report(width()))
+def _show_run(stored: "Run", as_json: bool, everything: bool = False) -> None:
+    from gguf_profile.report.terminal import render
+
+    show(as_json, lambda: stored.summary, lambda: render(stored.summary, width(), everything))
 
 
 @click.command()
@@ -54,11 +56,12 @@ def run(teller: Teller, /, model: str, as_json: bool, hold: bool, **options: Any
 
 @click.command()
 @click.argument("stores", metavar="RUN.zarr...", nargs=-1, required=True)
+@click.option("--all", "everything", is_flag=True, help="Show every finding and kind of call, past one screen.")
 @json_option
-def report(stores: tuple[str, ...], as_json: bool) -> int:
+def report(stores: tuple[str, ...], everything: bool, as_json: bool) -> int:
     """Report a stored run, or several as one. Exits 1 if any is incomplete."""
     stored = gguf_profile.open_run(*stores)
-    _show_run(stored, as_json)
+    _show_run(stored, as_json, everything)
     return 0 if stored.complete else 1
 
 

@@ -33,6 +33,7 @@ class CudaBackend:
             integrated=bool(properties.integrated),
             numa_node=topology.numa_node(bus_id),
             slot_link=topology.slowest_link(bus_id, "max"),
+            card_link=topology.slowest_link(bus_id, "max", card_only=True),
         )
 
     def open(self, ordinal: int) -> GpuDevice:

@@ -65,6 +65,7 @@ class HipBackend:
             integrated=bool(call("DeviceGetAttribute", integrated, ordinal)[0]),
             numa_node=topology.numa_node(bus_id),
             slot_link=topology.slowest_link(bus_id, "max"),
+            card_link=topology.slowest_link(bus_id, "max", card_only=True),
         )
 
     def open(self, ordinal: int) -> HipDevice:

@@ -29,6 +29,8 @@ class DeviceInfo:
     numa_node: int | None = None
     slot_link: Link | None = None
     """The best that the PCIe path to the device can do."""
+    card_link: Link | None = None
+    """The best that the card could do in any slot."""
 
 
 class Device(Protocol):

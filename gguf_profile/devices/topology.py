@@ -58,14 +58,16 @@ def usable_cpus(node: int | None) -> set[int]:
     return parse_spans(spans or "") & allowed or allowed
 
 
-def slowest_link(bus_id: str | None, state: str = "current") -> Link | None:
+def slowest_link(bus_id: str | None, state: str = "current", card_only: bool = False) -> Link | None:
     """The slowest hop from a GPU to the CPU, as it is now or at its `max`.
 
-    A GPU's own entry may show only the bridge inside the card.
+    A GPU's own entry may show only the bridge inside the card. The card's hops are those of the GPU's vendor.
     """
     links = []
     device = _pci_path(bus_id).resolve() if bus_id else None
     for hop in [device, *device.parents] if device else []:
+        if card_only and read_text(hop / "vendor") != read_text(_pci_path(bus_id or "") / "vendor"):
+            break
         speed, width = (read_text(hop / f"{state}_link_{name}") for name in ("speed", "width"))
         if speed and width and speed[0].isdigit() and 0 < int(width) <= 32:
             links.append(Link(float(speed.split()[0]), int(width)))

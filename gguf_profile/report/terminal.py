@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from gguf_profile.analysis import Summary
+from gguf_profile.analysis.loads import Load
+from gguf_profile.analysis.operations import folded
 from gguf_profile.analysis.places import DeviceRow, NodeRow
 from gguf_profile.analysis.stats import Percentiles, Spread
 from gguf_profile.report import imported
@@ -12,20 +14,22 @@ from gguf_profile.text import counted, listed, spans
 from gguf_profile.units import format_seconds, format_size, three_digits
 
 MAX_ROWS = 8
-MAX_FINDINGS = 3
+MAX_FINDINGS = 2
 
 
-def render(summary: Summary, width: int = 100) -> str:
+def render(summary: Summary, width: int = 100, everything: bool = False) -> str:
+    """`everything` lists each finding with its advice, and lets the report run past one screen."""
     return sections(
-        [line for text in _heading(summary) for line in paragraph(text, width)],
-        *(imported.sections(summary, width) if summary.source == "import" else _tables(summary)),
-        [line for text in _remarks(summary) for line in paragraph(text, width)],
+        [line for text in (summary.verdict, *_heading(summary)) for line in paragraph(text, width)],
+        *(imported.sections(summary, width) if summary.source == "import" else _tables(summary, width, everything)),
+        _findings(summary, width, everything) + [line for text in _remarks(summary) for line in paragraph(text, width)],
     )
 
 
-def _tables(summary: Summary) -> list[list[str]]:
+def _tables(summary: Summary, width: int, everything: bool) -> list[list[str]]:
     places = _nodes(summary) if len(summary.nodes) > 1 and len(summary.devices) > MAX_ROWS else _devices(summary)
-    return [_loads(summary), places, _fleet(summary), _operations(summary)]
+    ceilings = [line for text in ceiling_lines(summary) for line in paragraph(text, width)]
+    return [_loads(summary) + ceilings, places, _fleet(summary), _operations(summary, everything)]
 
 
 def no_gpu_notice(backend: str | None, gpu_measured: bool | None) -> str | None:
@@ -79,13 +83,40 @@ def _loads(summary: Summary) -> list[str]:
             _ranged(load.seconds, load.n, format_seconds),
             _ranged(load.file_gb_per_s, load.n, three_digits),
             _ranged(load.delivered_gb_per_s, load.n, three_digits),
+            _share(load, summary),
         ]
         for load in summary.loads
     ]
     alone = summary.passes[summary.loads[0].passes[0]].device_count < len(summary.devices)
     parts = {"solo": "device", "by-node": "node"}.get(summary.config.get("schedule", ""), "run")
     title = f"Slowest {parts} alone" if alone else "Sample" if summary.sample else "Load"
-    return table("<<<<<<", [[title, "", "Read", "Time, median (range)", "File GB/s", "Delivered GB/s"], *rows])
+    return table("<<<<<<<", [[title, "", "Read", "Median (range)", "File GB/s", "Delivered GB/s", "Of ceiling"], *rows])
+
+
+def _share(load: Load, summary: Summary) -> str:
+    if load.bound is None:
+        return UNKNOWN if summary.ceilings else ""
+    name = "RAM" if summary.backend == "host" and load.bound.ceiling.startswith("link") else load.bound.ceiling
+    return f"{load.bound.share:.0%} {name}"
+
+
+def ceiling_lines(summary: Summary) -> list[str]:
+    """Medians over the nodes or devices."""
+    if not summary.ceilings:
+        return []
+    names = {
+        "storage": "storage",
+        "cache": "page cache",
+        "link": "RAM to RAM" if summary.backend == "host" else "pinned link",
+    }
+    rates = {(one.kind, one.scope): three_digits(one.gb_per_s.median) for one in summary.ceilings if one.gb_per_s}
+    at_once = {"storage": "with all nodes reading", "link": "to a node's devices at once"}
+    parts = [
+        f"{name} {rates.get((kind, 'alone'), 'unknown')}"
+        + (f" ({rates[kind, 'together']} {at_once[kind]})" if (kind, "together") in rates else "")
+        for kind, name in names.items()
+    ]
+    return [f"Ceilings, GB/s: {', '.join(parts)}."]
 
 
 def _slowest(rows: Sequence[DeviceRow | NodeRow], group: str | None) -> Sequence[int]:
@@ -157,16 +188,16 @@ def _fleet(summary: Summary) -> list[str]:
     return table("<<>>><", [["Fleet", "", "p50", "p95", "Max", "Slowest"], *rows])
 
 
-def _operations(summary: Summary) -> list[str]:
+def _operations(summary: Summary, everything: bool) -> list[str]:
     rows, before = [], None
-    for row in summary.operations:
+    for row in summary.operations if everything else folded(summary.operations):
         each = (row.min_seconds, row.median_seconds, row.mean_seconds, row.max_seconds)
         figures = [shown(row.count, "{:,}".format), *(shown(seconds, format_seconds) for seconds in each)]
         rows.append(
             [
                 "" if row.cache == before else row.cache,
                 row.kind,
-                *([""] * len(figures) if row.kind == "between" else figures),
+                *([""] * len(figures) if row.count is None else figures),
                 shown(row.total_seconds, format_seconds),
                 shown(row.share, "{:.1%}".format),
             ]
@@ -175,16 +206,29 @@ def _operations(summary: Summary) -> list[str]:
     return table("<<>>>>>>>", [["", "All calls", "Count", "Min", "Median", "Mean", "Max", "Total", "Share"], *rows])
 
 
+def _findings(summary: Summary, width: int, everything: bool) -> list[str]:
+    lines = []
+    shown_findings = summary.findings if everything else summary.findings[:MAX_FINDINGS]
+    for finding in shown_findings:
+        stake = f", {format_seconds(finding.seconds)} at stake" if finding.seconds and finding.gain else ""
+        advice = f" Next: {finding.advice}." if everything or finding.advice not in summary.verdict else ""
+        first, *rest = paragraph(f"[{finding.id}{stake}] {finding.message}{advice}", width - 2)
+        lines += [f"* {first}", *(f"  {line}" for line in rest)]
+    if more := list(dict.fromkeys(finding.id for finding in summary.findings[len(shown_findings) :])):
+        lines += paragraph(f"* Also, in `report --all`: {', '.join(more)}.", width)
+    return lines
+
+
 def _remarks(summary: Summary) -> list[str]:
-    remarks = [finding.message for finding in summary.findings[:MAX_FINDINGS]]
-    if more := len(summary.findings[MAX_FINDINGS:]):
-        remarks.append(f"{counted(more, 'more finding')} in --json.")
+    remarks = []
     for one in [one for one in summary.passes if one.unfinished_devices][:MAX_FINDINGS]:
         remarks.append(f"A {one.cache} pass does not count: device {spans(one.unfinished_devices)} did not finish it.")
     if len(summary.stores) > 1:
         remarks.append(f"{len(summary.stores)} separate runs, joined: they did not contend with each other.")
     if summary.source == "import":
         return remarks + summary.notes
+    if summary.config.get("schedule") == "serial" and len(summary.devices) > 1:
+        remarks.append("One thread fed a node's devices, so each device's time is that of its own calls.")
     verified = summary.passes and all(one.verified for one in summary.passes)
     return [
         *remarks,

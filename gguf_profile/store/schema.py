@@ -16,6 +16,7 @@ from gguf_profile.plan import Kind
 FORMAT_VERSION = 1
 DEVICES_PER_CHUNK = 32
 MAX_OPS_PER_CHUNK = 65_536
+PARTS = 8
 KINDS = [kind.name.lower() for kind in Kind]
 
 Column = Sequence[Any]
@@ -74,6 +75,10 @@ PASS_VARIABLES = {
     "load_ns": _number("from the common start to the end of the load's last operation"),
     "start_lag_ns": _number("from the common start to the load's first operation"),
     "lane_count": _number("lanes that the load used"),
+    "copy_latency_ns": _number("the fixed cost of a copy, fitted to the copies' sizes and times"),
+    "copy_gb_per_s": _number("the rate of that fit"),
+    "stall_count": _number("copies that took far longer than is usual for their size"),
+    "stall_ns": _number("the time that they took beyond the usual"),
     "file_bytes": _number("distinct bytes of the model that the device's node read in the pass"),
     "verified": _number("1 if the read-back matched the file, 0 if it did not"),
     "clock_offset_ns": _number("the node's clock less the scheduler's"),
@@ -98,6 +103,8 @@ DEVICE_VARIABLES = {
     "numa_node": _number("the GPU's NUMA node"),
     "slot_link_gts": _number("the speed, in GT/s, of which the slowest PCIe hop to the GPU is capable"),
     "slot_link_width": _number("that hop's lanes"),
+    "card_link_gts": _number("the speed of which the card itself is capable"),
+    "card_link_width": _number("the card's lanes"),
     "cpus": _text("the CPUs that the worker was bound to"),
     "pid": _number("the process that fed the device"),
     "total_bytes": _number("the GPU's memory"),
@@ -119,6 +126,11 @@ SUMMARY_VARIABLES = {
     "median_ns": _number("the median"),
     "max_ns": _number("the longest"),
     "total_ns": _number("their time in all"),
+    "device_total_ns": _number("their time in all on the device"),
+}
+
+PACE_VARIABLES = {
+    "reached_ns": _number("when each further eighth of the bytes had been copied, since the common start")
 }
 
 

@@ -26,6 +26,8 @@ from gguf_profile.store.schema import (
     KINDS,
     MAX_OPS_PER_CHUNK,
     OP_VARIABLES,
+    PACE_VARIABLES,
+    PARTS,
     PASS_VARIABLES,
     SUMMARY_VARIABLES,
     Column,
@@ -85,6 +87,7 @@ class Writer:
             ("", OP_VARIABLES, {"op": 0}, (min(count, DEVICES_PER_CHUNK), 1, min(max(ops, 1), MAX_OPS_PER_CHUNK))),
             ("", PASS_VARIABLES, {}, (count, 1)),
             ("summary/", SUMMARY_VARIABLES, {"kind": len(KINDS)}, (count, 1, len(KINDS))),
+            ("summary/", PACE_VARIABLES, {"part": PARTS}, (count, 1, PARTS)),
         ]
         together(
             *(
@@ -155,10 +158,13 @@ class Writer:
                     summaries.append(summary)
                 self._grow(repeat + 1, max((len(table["kind"]) for table in tables.values()), default=0))
                 self._write_ops(repeat, tables)
-            unknown = np.full(len(KINDS), np.nan)
+            unknown = {
+                name: np.full(self._arrays[f"summary/{name}"].shape[2], np.nan)
+                for name in SUMMARY_VARIABLES | PACE_VARIABLES
+            }
             columns = {
-                f"summary/{name}": np.array([summary.get(name, unknown) for summary in summaries])
-                for name in SUMMARY_VARIABLES
+                f"summary/{name}": np.array([summary.get(name, blank) for summary in summaries])
+                for name, blank in unknown.items()
             } | {name: _filled([row.get(name) for row in facts], variable) for name, variable in PASS_VARIABLES.items()}
             status = {"status": columns.pop("status")}
             self._put(numbers, (repeat,), columns)

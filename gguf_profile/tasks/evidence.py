@@ -33,6 +33,10 @@ def setting_facts(model: Model, cpus: set[int]) -> dict[str, Any]:
     }
 
 
+def link_facts(name: str, link: topology.Link | None) -> dict[str, float | None]:
+    return dict(zip((f"{name}_gts", f"{name}_width"), link or (None, None), strict=True))
+
+
 def storage_bytes() -> int | None:
     """None on a kernel that keeps no such account."""
     try:
@@ -75,8 +79,7 @@ class Evidence:
             # At once, before a link that has fallen idle slows itself down. Under `serial` the earlier devices
             # have been idle for some time, so theirs are unknown.
             last = max(self._devices)
-            if link := topology.slowest_link(self._devices[last].pci_bus_id):
-                self.facts[last] |= {"link_gts": link.gigatransfers_per_second, "link_width": link.width}
+            self.facts[last] |= link_facts("link", topology.slowest_link(self._devices[last].pci_bus_id))
             for name, after in _counters().items():
                 if after is not None and (before := self._before[name]) is not None:
                     self.facts[min(self._devices)][name] = after - before

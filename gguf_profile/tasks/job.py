@@ -14,6 +14,7 @@ from gguf_profile.plan import merge_ranges, range_bytes
 from gguf_profile.progress import Progress
 from gguf_profile.signals import Interrupt
 from gguf_profile.tasks import hub
+from gguf_profile.tasks.ceilings import measure_ceilings
 from gguf_profile.tasks.fleet import Fleet, SchedulerLost
 from gguf_profile.tasks.messages import Planned
 from gguf_profile.tasks.muster import check_scheduler, find_workers
@@ -31,6 +32,7 @@ def run_job(
 ) -> tuple[Path, ProfileError | None]:
     """Returns the store, and the error that left it incomplete. An error before any pass is raised."""
     with deployed(client, model, config, progress, interrupt) as (deployment, notes):
+        begun = time.monotonic()
         config, planned = plan_and_check(deployment, config)
         intents = config.intents
         groups = [
@@ -43,7 +45,13 @@ def run_job(
         recorder = Recorder(output, deployment, config, planned, init_ns)
         try:
             recorder.note(*notes, *(note for plan in planned.values() for note in plan.notes))
-            _measure(Passes(deployment, config, planned, progress), recorder, intents, groups, progress)
+            passes = Passes(deployment, config, planned, progress)
+            _measure(passes, recorder, intents, groups, progress)
+            if config.ceilings:
+                progress.say("Measuring the ceilings.")
+                ranges = {node: passes.node_ranges(seats) for node, seats in by_node(deployment.seats).items()}
+                table = measure_ceilings(deployment, planned, ranges, time.monotonic() - begun, "cold" in intents)
+                recorder.writer.write_table("ceilings", "ceiling", table)
             return recorder.writer.finish(), None
         except ProfileError as error:
             if recorder.writer.discard_if_empty():

@@ -30,7 +30,7 @@ from distributed.versions import get_versions
 from gguf_profile.devices import open_backend
 from gguf_profile.devices.choice import offered_devices
 from gguf_profile.errors import ProfileError
-from gguf_profile.tasks import hub
+from gguf_profile.tasks import hub, probes  # noqa: F401  (probes: loaded once here, not in every worker)
 from gguf_profile.tasks.local import Keys, Launch, as_message, checked
 from gguf_profile.tasks.messages import NODES_TOPIC
 from gguf_profile.tasks.worker import DISMISSED, NODE_VARIABLE, dismiss

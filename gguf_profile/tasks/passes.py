@@ -16,7 +16,8 @@ from gguf_profile.plan import Ranges, merge_ranges, range_bytes
 from gguf_profile.progress import Progress
 from gguf_profile.replay.cache import cache_label, common_label
 from gguf_profile.tasks import hub, worker
-from gguf_profile.tasks.fleet import CALL_SECONDS, SchedulerLost
+from gguf_profile.tasks.barrier import start_together
+from gguf_profile.tasks.fleet import SchedulerLost
 from gguf_profile.tasks.messages import Ended, Failure, Planned, Residency
 from gguf_profile.tasks.preflight import Deployment
 from gguf_profile.tasks.roster import Seat, by_node, by_worker
@@ -83,7 +84,7 @@ class Passes:
             self._progress.end_pass(f"{format_size(delivered)} in {format_seconds(measured.seconds)}{verified}")
         return measured
 
-    def _node_ranges(self, seats: Sequence[Seat]) -> Ranges:
+    def node_ranges(self, seats: Sequence[Seat]) -> Ranges:
         return merge_ranges(self._ranges[address] for address in by_worker(seats))
 
     def _residency(self, seats: Sequence[Seat], evict: bool) -> dict[str, Residency]:
@@ -94,7 +95,7 @@ class Passes:
         found: dict[str, Residency] = {}
         for batch in itertools.zip_longest(*kernels.values()):
             groups = {group[0].address: group for group in batch if group}
-            arguments = {address: (self._node_ranges(group), evict) for address, group in groups.items()}
+            arguments = {address: (self.node_ranges(group), evict) for address, group in groups.items()}
             answers = self._fleet.step("evict cache" if evict else "probe cache", Session.residency, arguments)
             found |= {groups[address][0].node: answer for address, answer in answers.items()}
         return found
@@ -116,7 +117,7 @@ class Passes:
             seat
             for node, group in nodes.items()
             if cache_label(found[node].fraction) != "warm"
-            and (self._config.time_limit or range_bytes(self._node_ranges(group)) <= found[node].room.bytes)
+            and (self._config.time_limit or range_bytes(self.node_ranges(group)) <= found[node].room.bytes)
             for seat in group
         ]
         if unread:
@@ -128,7 +129,7 @@ class Passes:
             node, state = next(iter(found.items()))
             raise LeftOut(
                 f"the model does not stay in memory on {listed(list(found), 3)}. Of its "
-                f"{format_size(range_bytes(self._node_ranges(nodes[node])))}, {state.fraction:.0%} was cached, and "
+                f"{format_size(range_bytes(self.node_ranges(nodes[node])))}, {state.fraction:.0%} was cached, and "
                 f"{state.room.limited_by} has room for {format_size(state.room.bytes)}"
             )
         return {node: state.fraction for node, state in found.items()}
@@ -137,7 +138,9 @@ class Passes:
         fleet, workers = self._fleet, by_worker(measured.seats)
         with fleet.submit(step, Session.load, dict.fromkeys(workers, (step == _FILL,))) as futures:
             try:
-                self._start(measured, futures)
+                measured.offsets, silent = start_together(fleet, measured.seats, futures)
+                if silent:
+                    fleet.raise_lost(silent)
                 fleet.wait(futures, self._watch(workers, step, futures))
                 closing = "verify and free" if verify else "free"
                 measured.ended = fleet.step(closing, Session.finish, dict.fromkeys(workers, (verify,)))
@@ -154,21 +157,6 @@ class Passes:
         if not any(ended.copied_bytes for ended in measured.ended.values()):
             raise ProfileError("The time limit ended the pass before its first copy. Raise --time-limit.")
         return measured
-
-    def _start(self, measured: Pass, futures: Mapping[str, Future[Any]]) -> None:
-        fleet, pause = self._fleet, 0.01
-        clocks = {seat.address: seat.identity.clock for seat in measured.seats}
-        patience = 4 * CALL_SECONDS + 0.1 * len(set(clocks.values()))
-        while True:
-            time.sleep(pause := min(0.25, 1.5 * pause))
-            measured.offsets, silent = fleet.on_scheduler(hub.barrier, fleet.run, clocks, seconds=patience)
-            if silent:
-                fleet.raise_lost(silent)
-            if measured.offsets:
-                return
-            # A task can end before the barrier only by failing.
-            fleet.wait({address: future for address, future in futures.items() if future.done()})
-            fleet.check(futures)
 
     def _watch(
         self, workers: Mapping[str, object], step: str, futures: Mapping[str, Future[Any]]

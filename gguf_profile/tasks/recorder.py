@@ -15,6 +15,7 @@ from gguf_profile.replay.cache import cache_label
 from gguf_profile.store import Phase, Record, Status, Writer, model_attribute, tensor_table
 from gguf_profile.store.schema import DEVICES_PER_CHUNK
 from gguf_profile.tasks import worker
+from gguf_profile.tasks.evidence import link_facts
 from gguf_profile.tasks.fleet import SchedulerLost
 from gguf_profile.tasks.messages import Planned
 from gguf_profile.tasks.passes import Pass
@@ -116,8 +117,8 @@ def _device_row(deployment: Deployment, seat: Seat, init_ns: int | None) -> dict
         "name": seat.info.name,
         "pci_bus_id": seat.info.pci_bus_id,
         "numa_node": seat.info.numa_node,
-        "slot_link_gts": seat.info.slot_link and seat.info.slot_link.gigatransfers_per_second,
-        "slot_link_width": seat.info.slot_link and seat.info.slot_link.width,
+        **link_facts("slot_link", seat.info.slot_link),
+        **link_facts("card_link", seat.info.card_link),
         "cpus": spans(deployment.opened[seat.address].cpus),
         "pid": seat.identity.pid,
         "total_bytes": seat.info.total_bytes,

@@ -36,7 +36,7 @@ class Session:
         self.waiting = False
         self._stopped = False
         self._start: queue.SimpleQueue[int] = queue.SimpleQueue()
-        self._devices: dict[int, Device] = {}
+        self.devices: dict[int, Device] = {}
         self._undo = contextlib.ExitStack()
         self._init_ns = 0
         self._fresh = _backend.cache_info().currsize == 0
@@ -68,12 +68,12 @@ class Session:
         memory, other_jobs = {}, {}
         for number, info in devices.items():
             with self._initialising():
-                self._devices[number] = device = self._backend.open(info.ordinal)
+                self.devices[number] = device = self._backend.open(info.ordinal)
             self._undo.callback(_close, device)
             memory[number] = device.memory()
             if not config.allow_busy and (evidence := other_job(self._backend, info, memory[number], sharing)):
                 other_jobs[number] = evidence
-        self.evidence = Evidence(devices)
+        self.infos, self.evidence = devices, Evidence(devices)
         facts = setting_facts(self._model, cpus)
         return Opened(fingerprint(self._model), sorted(cpus), self._backend.drives_gpu(), memory, other_jobs, facts)
 
@@ -84,16 +84,16 @@ class Session:
         self._config = config
         if config.load_mode == "dio":
             node = dataclasses.replace(node, block_bytes=direct_block_bytes(self._model))
-        plan = plan_load(self._model, config, free_bytes, list(self._devices), node)
+        plan = plan_load(self._model, config, free_bytes, list(self.devices), node)
         self._ops = plan.ops
-        self._allocations = {number: plan.allocations(number)["bytes"].tolist() for number in self._devices}
+        self._allocations = {number: plan.allocations(number)["bytes"].tolist() for number in self.devices}
         windows = sum(
-            device.host_bytes(self._allocations[number], config.verify) for number, device in self._devices.items()
+            device.host_bytes(self._allocations[number], config.verify) for number, device in self.devices.items()
         )
         return Planned(
             allocated_bytes={number: sum(sizes) for number, sizes in self._allocations.items()},
-            copied_bytes=sum(int(plan.copies(number)["bytes"].sum()) for number in self._devices),
-            most_ops=max(int((plan.ops["device"] == number).sum()) for number in self._devices),
+            copied_bytes=sum(int(plan.copies(number)["bytes"].sum()) for number in self.devices),
+            most_ops=max(int((plan.ops["device"] == number).sum()) for number in self.devices),
             ranges=file_ranges(self._model, plan.ops),
             host_bytes=windows + plan.staging_bytes,
             room=available_ram(),
@@ -102,10 +102,13 @@ class Session:
             notes=plan.notes,
         )
 
+    def allocated_bytes(self, number: int) -> int:
+        return sum(self._allocations[number])
+
     def ready(self) -> int | None:
         """Returns the time that initialisation took: unknown, where an earlier run had paid for it."""
         calls = {Call(call) for call in np.unique(self._ops["call"])}
-        for number, device in self._devices.items():
+        for number, device in self.devices.items():
             with self._initialising():
                 initialize(device, calls)
             device.reserve(self._allocations[number], self._config.verify)
@@ -122,11 +125,9 @@ class Session:
         `fill`: the pass is there to fill the page cache, which direct reads would not do.
         """
         self._failure = None
-        self.replay = replay = Replay(self._model, through_page_cache(self._ops) if fill else self._ops, self._devices)
+        self.replay = replay = Replay(self._model, through_page_cache(self._ops) if fill else self._ops, self.devices)
         self.evidence.prepare()
-        self.waiting = True
-        start_ns = self._start.get()
-        self.waiting = False
+        start_ns = self.await_start()
         if not self._stopped:
             limit = self._config.time_limit
             try:
@@ -135,6 +136,13 @@ class Session:
             except ProfileError as error:
                 self._failure = str(error)
                 raise
+
+    def await_start(self) -> int:
+        """Wait at the barrier for the instant to start at."""
+        self.waiting = True
+        start_ns = self._start.get()
+        self.waiting = False
+        return start_ns
 
     def start(self, start_ns: int) -> None:
         self._start.put(start_ns)

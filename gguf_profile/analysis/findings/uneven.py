@@ -1,0 +1,105 @@
+"""Findings on time that is spread unevenly: over devices, over copies, or over the course of a load."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gguf_profile.analysis.findings.case import Case, Finding
+from gguf_profile.analysis.stats import known
+from gguf_profile.plan import Kind
+from gguf_profile.store.schema import PARTS
+from gguf_profile.text import counted
+from gguf_profile.units import format_seconds, format_size, three_digits
+
+# A busy kernel keeps a thread waiting for tens of milliseconds, and a cold copy waits for a whole read-ahead.
+_STALL_SECONDS, _LONG_STALL_SECONDS = 0.1, 1.0
+_DECAY, _LONE_DECAY = 2.0, 3.0
+_DECAY_SECONDS = 0.1
+
+
+def straggler(case: Case) -> Iterator[Finding]:
+    for found in case.stragglers:
+        size = float(np.nanmax(case.cells.by_device(case.cells.copied_bytes, found.cache)[found.devices]))
+        stake = size / 1e9 * (1 / found.gb_per_s - 1 / found.peers_gb_per_s)
+        who = f"node {found.host}" if found.whole_node else case.naming(found.devices)
+        if not found.whole_node:
+            advice = (
+                "run `--schedule solo`: still slow alone, it is the card, its slot or its riser; if not, a neighbour"
+            )
+        elif found.cache == "warm":
+            advice = f"look for other jobs, CPU throttling or missing memory on {found.host}"
+        else:
+            advice = f"check the disk or the network path of {found.host}"
+        if case.matters(stake, 0):
+            yield Finding(
+                "straggler",
+                found.devices,
+                f"{who[0].upper()}{who[1:]} loads {three_digits(found.gb_per_s)} GB/s{' a device' if found.whole_node else ''}"
+                f"{'' if case.cells.imported else f' {found.cache}'}, against {three_digits(found.peers_gb_per_s)} "
+                f"for its {found.peers:,} peers.",
+                advice,
+                f"a straggler, {who}",
+                stake,
+                found.cache,
+                evidence={"gb_per_s": found.gb_per_s, "peers_gb_per_s": found.peers_gb_per_s},
+            )
+
+
+def stalls(case: Case) -> Iterator[Finding]:
+    cells = case.cells
+    lost, count = cells["stall_ns"] / 1e9, cells["stall_count"]
+    longest = cells["summary/max_ns"][:, Kind.COPY] / 1e9
+    quiet = (cells.group == "warm") & ~case.crowded[cells.device]
+    stalled = cells.done & (longest > np.where(quiet, _STALL_SECONDS, _LONG_STALL_SECONDS))
+    if not (stalled := stalled & case.matters(lost, cells.load_ns / 1e9)).any():
+        return
+    worst = np.flatnonzero(stalled)[lost[stalled].argmax()]
+    flagged, room = np.isin(np.arange(cells.device_count), cells.device[stalled]), cells["available_ram_bytes"][worst]
+    passes = len(np.unique(cells.pass_of[stalled]))
+    yield Finding(
+        "stalls",
+        case.singled_out(flagged),
+        f"{counted(int(count[worst]), 'copy', 'copies')} on {case.naming([int(cells.device[worst])])} stalled for "
+        f"{format_seconds(lost[worst])} in all, and the longest took {format_seconds(longest[worst])}"
+        + ("" if cells.imported else f"; {passes} of {len(cells.passes)} passes had stalls")
+        + (f", with {format_size(room)} of RAM available." if room >= 0 else "."),
+        "look for memory pressure (/proc/pressure/memory) and driver messages (dmesg) during a load",
+        "copies that stall",
+        float(lost[worst]),
+        str(cells.group[worst]),
+        evidence={"stalls": count[worst], "longest_seconds": longest[worst], "available_ram_bytes": known(room)},
+    )
+
+
+def rate_decay(case: Case) -> Iterator[Finding]:
+    """Both of the last two eighths are much slower than the first half, so no single stall explains it."""
+    cells = case.cells
+    # A traced program that spent most of its time elsewhere says nothing of the rate.
+    moving = cells["summary/total_ns"][:, [Kind.COPY, Kind.READ, Kind.WAIT]].sum(axis=1) > cells.load_ns / 2
+    parts = np.diff(np.where(moving[:, None], cells["summary/reached_ns"], np.nan), axis=1) / 1e9
+    early, late = np.median(parts[:, : PARTS // 2 - 1], axis=1), parts[:, -2:].min(axis=1)
+    for group in cells.groups:
+        before, after = cells.by_device(early, group), cells.by_device(late, group)
+        stake = cells.by_device(np.maximum(parts - early[:, None], 0).sum(axis=1), group)
+        lone = np.bincount(cells.device[cells.of_group(group)], minlength=cells.device_count) < 2
+        decayed = (after > np.where(lone, _LONE_DECAY, _DECAY) * before) & (stake > _DECAY_SECONDS) & ~case.crowded
+        if not (decayed := decayed & case.matters(stake, cells.by_device(cells.load_ns, group) / 1e9)).any():
+            continue
+        worst = int(np.where(decayed, stake, 0).argmax())
+        part_bytes = cells.by_device(cells.copied_bytes, group)[worst] / PARTS
+        course = np.median(parts[cells.of_group(group) & (cells.device == worst)], axis=0)
+        fast_parts = 1 + int(np.flatnonzero(np.r_[True, course <= _DECAY * before[worst]]).max())
+        rates = {"early_gb_per_s": part_bytes / before[worst] / 1e9, "late_gb_per_s": part_bytes / after[worst] / 1e9}
+        yield Finding(
+            "rate-decay",
+            case.singled_out(decayed),
+            f"The {'' if cells.imported else f'{group} '}rate{case.on(decayed)} falls from "
+            f"{three_digits(rates['early_gb_per_s'])} to {three_digits(rates['late_gb_per_s'])} GB/s after about "
+            f"{format_size(fast_parts * part_bytes)}.",
+            "check for RAM running short, a disk's burst allowance running out, or a limit on pinned pages; "
+            f"`{'-lm dio' if case.llama else '--pattern pipelined --source direct'}` takes the page cache out of it",
+            "a rate that falls as the load goes on",
+            float(stake[worst]),
+            group,
+            evidence={**rates, "after_bytes": fast_parts * part_bytes},
+        )
