@@ -1,6 +1,7 @@
 """Whole runs of each pattern, on host and on the stand-in runtime."""
 
 import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -9,7 +10,9 @@ import xarray as xr
 from gguf_profile import ProfileError, plan_model, read_model
 from gguf_profile.devices.host import HostDevice
 from gguf_profile.plan import Call, Kind, Settings, plan_load
+from gguf_profile.plan.patterns import PATTERNS
 from gguf_profile.replay import Replay
+from tests.commands import ROOT
 from tests.loads import decoder, write_shards
 
 ONE_PASS = ("--cache", "cold", "--repeats", 1, "-o", "run.zarr")
@@ -39,7 +42,6 @@ def loading_calls(standin):
         ("host", "--pattern llama.cpp-2023 --schedule together"),
         ("host", "--pattern pytorch -sm none -mg 1 --schedule solo"),
         ("hip", "--pattern llama.cpp -lm dio --schedule together"),
-        ("hip", "--pattern llama.cpp-2023 --no-mmap"),
         ("hip", "--pattern pytorch --schedule serial --max-bytes 3M"),
         ("hip", "--pattern chunked -ngl 3 -lm none --chunk-size 100K --schedule by-node"),
     ],
@@ -57,6 +59,13 @@ def test_a_verified_run_does_what_plan_shows(cli, padded, standin, backend, flag
         assert sizes[kinds == Kind.ALLOC].tolist() == device["allocs"]
         assert (kinds == Kind.MEMSET).sum() == device["memsets"]
         assert not device["copies"] or (own.verified == 1).all()
+
+
+def test_every_pattern_split_and_mode_verifies_on_the_stand_in(cli, padded, standin):
+    env = standin.env(3) | {"PYTHONPATH": str(ROOT)}
+    lines = cli(padded.path, command=[sys.executable, "-m", "tests.standin.every_load"], env=env).out.splitlines()
+    assert len(lines) == len(PATTERNS) * 4 * 3 * 2
+    assert all(int(line.split()[-1]) >= 0.9 * padded.tensor_bytes for line in lines)
 
 
 def test_llama_cpp_call_for_call(cli, padded, standin):

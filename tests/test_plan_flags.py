@@ -28,7 +28,9 @@ def without_left_out(config):
         f"llama-cli -ngl\u00a020 \u2013ts 3,1 -ot \u201c{RULE}\u201d \u2014no-mmap -p \u201cit\u2019s -ngl 5\u201d",
         f"A=1 LLAMA_ARG_N_GPU_LAYERS=5 LLAMA_ARG_NO_MMAP=1 LLAMA_ARG_TENSOR_SPLIT=3,1 llama-cli -ngl 20 -ot '{RULE}'",
         f"```sh\ncd ~/llama && ./main -ngl 20 -ts 3,1 -ot '{RULE}' --no-mmap -s -1 -fa 2>&1 | tee -a log # -ngl 5\n```",
-        f"docker run --gpus all -v /m:/m x/llama.cpp:server -ngl 20 -ts 3,1 -ot '{RULE}' --no-mmap --alias a#b;",
+        f"docker run --device /dev/kfd -v /m:/m x/llama.cpp:server -ngl 20 -ts 3,1 -ot '{RULE}' --no-mmap --alias a#b;",
+        f"./my-build -ngl 20 -ts 3,1 --alias llama -ot '{RULE}' --no-mmap",
+        f"srun -N1 --gres=gpu:2 llama-server -ngl 20 -ts 3,1 -ot '{RULE}' --no-mmap",
         r"-ngl 9 -ngl 20 -ts 3,1 -ot blk\\.\(1\|2\)\\.=CPU --no-mmap -fit off -lzm auto",
     ],
 )
@@ -103,7 +105,9 @@ def test_options_win_over_a_pasted_line_and_that_over_a_file():
 
 
 def test_a_stored_configuration_loads_as_itself():
-    config = load_config(llama_args=f"-c 1 -m x -ngl all -ts .5,1 -dev ROCm1,ROCm0 -cmoe -ot '{RULE}' -ncmoe 2")
+    config = load_config(
+        llama_args=f"LLAMA_ARG_BATCH=1 -c 1 -m x -ngl all -ts .5,1 -dev ROCm1,ROCm0 -cmoe -ot '{RULE}' -ncmoe 2"
+    )
     assert load_config(**json.loads(json.dumps(config.to_dict()))) == config
 
 

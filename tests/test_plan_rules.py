@@ -58,7 +58,7 @@ def test_too_many_operations(nine):
         ("-ts 1,0,4", {}, ["01", "", "2345678", ""]),
         ("-ts 1", {"devices": 2}, ["012345678", "", ""]),
         ("-ts 0,0", {"device_memory": "3G,1G"}, ["01234567", "8", ""]),
-        # In float64, 0.1 + 0.2 lies above 3/10, and block 3 would go to the second device.
+        # In float64, 0.1 + 0.2 lies above 3/10, which would put block 3 on the second device.
         ("-ts 0.1,0.2,0.7", {}, ["0", "12", "345678", ""]),
         ("-sm none -mg 1", {}, ["", "012345678", ""]),
         ("-dev ROCm2,ROCm0 -ts 1,4", {}, ["2345678", "", "01", ""]),
@@ -99,6 +99,13 @@ def test_an_encoder_ties_nothing_and_has_its_first_norm_with_block_0(made):
     assert "token_embd_norm.bias" in first.other_tensors
     assert last.other_tensors == ["output_norm.weight"]
     assert set(host.other_tensors) == {"token_embd.weight", "position_embd.weight", "token_types.weight"}
+
+
+def test_a_recurrent_model(made):
+    convolutions = {f"blk.{at}.shortconv.conv.weight": ((3, width), F32) for at, width in enumerate((256, 192))}
+    model = made(convolutions | {"token_embd_norm.weight": ((256,), F32)}, "lfm2", block_count=2)
+    first, last, host = holdings(model, "-ts 2,1")
+    assert (first.whole_blocks, last.other_tensors, host.whole_blocks) == ([0], ["token_embd_norm.weight"], [1])
 
 
 def test_what_llama_cpp_leaves_unloaded_or_on_the_host(made):

@@ -24,7 +24,8 @@ def expanded(values: dict[str, Any], origin: str = "") -> dict[str, Any]:
     try:
         pasted = read_command_line(values["llama_args"])
     except ValueError as error:
-        raise UsageError(f"{origin + ': llama_args' if origin else '--llama-args'}: {error}.") from None
+        where = f"{origin}: llama_args" if origin else "--llama-args"
+        raise UsageError(f"{where}: {error}") from None
     return _combined(pasted.values) | values | {"llama_args": " ".join(pasted.left_out)}
 
 
@@ -34,8 +35,8 @@ def _combined(given: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     for name, value in given:
         if name == "override_tensor":
             # The planner tries the shorthands last, so one that was given earlier is written out.
-            earlier = [rule for key in HOST_SHORTHANDS for rule in host_rules(key, values.pop(key, None))]
-            value = (*values.get(name, ()), *earlier, *value)
+            earlier = [rule for key in HOST_SHORTHANDS for rule in host_rules(key, values.get(key))]
+            value = tuple(dict.fromkeys([*values.get(name, ()), *earlier, *value]))
         elif name in HOST_SHORTHANDS:
             value = max(value, values.get(name, value))
         values[name] = value

@@ -29,7 +29,8 @@ _MODELLED = {
 }
 _LOAD_MODES = {"--mmap": "mmap", "--no-mmap": "none", "-dio": "dio", "--direct-io": "dio"}
 _REFUSED = {flag: reason for reason, flags in NOT_MODELLED.items() for flag in flags}
-_KNOWN = {*_MODELLED, *_LOAD_MODES, *_REFUSED, *FITTING, *NAMES_MODEL, *NO_BEARING}
+_BEARING = {*_MODELLED, *_LOAD_MODES, *_REFUSED}
+_KNOWN = {*_BEARING, *FITTING, *NAMES_MODEL, *NO_BEARING}
 
 
 class Pasted(NamedTuple):
@@ -53,8 +54,8 @@ def read_command_line(text: str) -> Pasted:
         elif flag not in pasted.left_out:
             pasted.left_out.append(flag)
     if refused:
-        these = "These bear on loading and are" if len(refused) > 1 else "That bears on loading and is"
-        raise ValueError(f"{'; '.join(refused)}. {these} not modelled. Take it out to replay the rest")
+        them = "them" if len(refused) > 1 else "it"
+        raise ValueError(f"{'; '.join(refused)}. That is not modelled. Take {them} out to replay the rest")
     return pasted
 
 
@@ -84,13 +85,22 @@ def _words(text: str) -> list[str]:
     return words
 
 
+def _program(words: list[str]) -> int | None:
+    """Where the program is named. Flags before it are a wrapper's, unless one of llama.cpp's own is among them."""
+    wrapped = not {"docker", "podman"}.isdisjoint(words)
+    for at, word in enumerate(words):
+        if _PROGRAM.fullmatch(word):
+            return at
+        if (flag := _FLAG.fullmatch(word)) and not wrapped and (at == 0 or _spelling(flag[1], flag[2]) in _BEARING):
+            break
+    return None
+
+
 def _flags(words: list[str]) -> Iterator[tuple[str, list[str]]]:
     """Each flag of llama.cpp's, with the words after it. LLAMA_ARG_ variables come first, as flags win over them."""
-    begins_with_flag = bool(words) and _FLAG.fullmatch(words[0])
-    programs = [at for at, word in enumerate(words) if _PROGRAM.fullmatch(word) and not begins_with_flag]
-    # The last before the flags: a path or a container may be named like the program.
-    first_flag = next((at for at in range(min(programs, default=0), len(words)) if _FLAG.fullmatch(words[at])), None)
-    before, after = words[:first_flag], words[len(words[:first_flag]) :]
+    program = _program(words)
+    first_flag = next((at for at in range(program or 0, len(words)) if _FLAG.fullmatch(words[at])), len(words))
+    before, after = words[:first_flag], words[first_flag:]
     for word in before:
         if variable := _VARIABLE.fullmatch(word):
             yield from _from_variable(*variable.groups())
@@ -99,27 +109,30 @@ def _flags(words: list[str]) -> Iterator[tuple[str, list[str]]]:
     groups: list[tuple[str, list[str]]] = []
     for at, word in enumerate(after):
         if word == "\0":
-            if lost := [later for later in after[at:] if later in _MODELLED or later in _LOAD_MODES]:
+            if lost := [later for later in after[at:] if later in _BEARING]:
                 raise ValueError(f"{lost[0]} comes after a pipe, a redirection or a second command. Paste one command")
             break
         if flag := _FLAG.fullmatch(word):
-            groups.append((_known(flag[1], flag[2]), [] if flag[3] is None else [flag[3]]))
+            groups.append((_known(_spelling(flag[1], flag[2])), [] if flag[3] is None else [flag[3]]))
         else:
             groups[-1][1].append(word)
-    if not groups and before and not programs and not any(map(_VARIABLE.fullmatch, before)):
+    if not groups and before and program is None and not any(map(_VARIABLE.fullmatch, before)):
         raise ValueError('it holds no flag of llama.cpp. Write it as in "-ngl 99 -ts 3,1"')
     yield from groups
 
 
-def _known(dashes: str, name: str) -> str:
+def _spelling(dashes: str, name: str) -> str:
     """An editor may have made one dash of two, or another dash of a hyphen."""
     name = name.replace("_", "-")
-    spellings = [dashes + name] if dashes.isascii() else [f"--{name}", f"-{name}"]
-    if flag := next((flag for flag in spellings if flag in _KNOWN), None):
+    return dashes + name if dashes.isascii() else f"--{name}" if f"--{name}" in _KNOWN else f"-{name}"
+
+
+def _known(flag: str) -> str:
+    if flag in _KNOWN:
         return flag
-    near = suggestion(spellings[-1], _KNOWN)
+    near = suggestion(flag, _KNOWN)
     raise ValueError(
-        f"{spellings[-1]} is not a llama.cpp flag that is known here, so its bearing on loading is unknown. "
+        f"{flag} is not a llama.cpp flag that is known here, so its bearing on loading is unknown. "
         f"{near + ' If not, take' if near.endswith('?') else 'Take'} it out to replay the rest"
     )
 
@@ -135,4 +148,4 @@ def _from_variable(name: str, value: str) -> Iterator[tuple[str, list[str]]]:
         if flag in _LOAD_MODES or flag in ("--cpu-moe", "--mlock", "--no-host"):
             yield from [("--no-mmap", [])] if off and flag == "--mmap" else [] if off else [(flag, [])]
         else:
-            yield flag if flag in _KNOWN else name, [value]
+            yield flag if flag in _KNOWN else f"{name}=…", [value]

@@ -26,8 +26,8 @@ class Pattern:
     order: Literal["file", "graph"] = "file"
     """`graph` is device by device, in the order that llama.cpp creates tensors, or largest first when read."""
     loads_host_tensors: bool = False
-    host_types: tuple[str, ...] = ()
-    """Tensor types that the loader's GPU back end cannot use."""
+    needs_kernels: bool = False
+    """Whether a tensor that llama.cpp's GPU back end cannot use stays on the host."""
     offloads_output_first: bool = True
 
 
@@ -43,7 +43,7 @@ PATTERNS = {
         maps_on_integrated=False,
         order="graph",
         loads_host_tensors=True,
-        host_types=("TQ1_0", "TQ2_0"),
+        needs_kernels=True,
     ),
     "llama.cpp-2023": Pattern(
         split_mode="row",

@@ -12,7 +12,7 @@ from gguf_profile.errors import UsageError
 from gguf_profile.model import Model, Tensor
 from gguf_profile.plan.node import Node
 from gguf_profile.plan.patterns import PATTERNS
-from gguf_profile.plan.roles import INPUT, tensor_uses
+from gguf_profile.plan.roles import INPUT, has_no_kernel, tensor_uses
 from gguf_profile.plan.settings import HOST_SHORTHANDS, Settings
 from gguf_profile.plan.values import host_rules
 from gguf_profile.text import counted
@@ -56,7 +56,7 @@ def place(model: Model, settings: Settings, free_bytes: Sequence[int | None], no
         forced = next((device for search, device in rules if search(tensor.name)), None) if rules else None
         if forced is not None:
             found[forced, index] = 0, tensor.bytes
-        elif slot == INPUT or slot not in owners or tensor.type in pattern.host_types:
+        elif slot == INPUT or slot not in owners or (pattern.needs_kernels and has_no_kernel(tensor)):
             found[HOST, index] = 0, tensor.bytes
         elif by_rows and matrix:
             for device, span in zip(gpus, _row_spans(tensor, bounds), strict=True):

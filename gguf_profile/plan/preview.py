@@ -24,6 +24,7 @@ class Contents:
     whole_blocks: list[int]
     partial_blocks: list[int]
     other_tensors: list[str]
+    partial_tensors: list[str]
 
 
 @dataclass(frozen=True)
@@ -81,11 +82,13 @@ def _preview(model: Model, settings: Settings, memory_bytes: Sequence[int | None
         for index, size in sizes.items():
             if (block := blocks[index]) is not None:
                 held[block] += size
+        others = [(model.tensors[index], size) for index, size in sizes.items() if blocks[index] is None]
         return Contents(
             sum(sizes.values()),
             sorted(block for block, size in held.items() if size == block_bytes[block]),
             sorted(block for block, size in held.items() if size < block_bytes[block]),
-            [model.tensors[index].name for index in sizes if blocks[index] is None],
+            [tensor.name for tensor, size in others if size == tensor.bytes],
+            [tensor.name for tensor, size in others if size < tensor.bytes],
         )
 
     calls = plan.ops["call"].copy()

@@ -1,5 +1,6 @@
 """What llama.cpp makes of a tensor's name: the layer that it belongs to, and when it is created."""
 
+import math
 import re
 from collections import defaultdict
 from typing import NamedTuple
@@ -17,6 +18,8 @@ _WITH_FIRST_BLOCK = {
     *("token_embd_norm", "token_embd_proj", "per_layer_model_proj", "per_layer_proj_norm"),
     *("conv1d", "res_scale_in", "hrm.z_l_init", "nextn.pre_projection"),
 }
+_OUTPUT_NORM_MISNAMED = {"lfm2", "lfm2moe"}
+"""Their output norm is called token_embd_norm."""
 _WITH_EVERY_BLOCK = {"rope_freqs", "rope_factors_long", "rope_factors_short"}
 _NEVER_LOADED = {"cross_attn_rel_b", "masked_embd_centroids", "masked_embd_ordering"}
 _NO_TIED_OUTPUT = re.compile(r".*bert.*|bitnet|eagle3|dflash")
@@ -54,6 +57,12 @@ def read_on_demand(tensor: Tensor) -> bool:
     return tensor.name == "per_layer_token_embd.weight" and tensor.bytes > _READ_ON_DEMAND_BYTES
 
 
+def has_no_kernel(tensor: Tensor) -> bool:
+    """Whether llama.cpp's GPU back end cannot use it: a ternary type, or a convolution of an odd width."""
+    convolution = tensor.name.endswith((".ssm_conv1d.weight", ".shortconv.conv.weight"))
+    return tensor.type in ("TQ1_0", "TQ2_0") or (convolution and bool(math.prod(tensor.shape[1:]) % 128))
+
+
 def _count(model: Model, key: str) -> int | None:
     value = model.metadata.get(f"{model.architecture}.{key}")
     return value if isinstance(value, int) and 0 <= value <= MAX_BLOCKS else None
@@ -81,7 +90,8 @@ def tensor_uses(model: Model) -> tuple[int, list[Use]]:
             for block in range(loaded):
                 groups[block].append(Use(block, rank, index, False))
         else:
-            slot = INPUT if stem in _INPUTS else 0 if stem in _WITH_FIRST_BLOCK else blocks
+            early = stem in _WITH_FIRST_BLOCK and model.architecture not in _OUTPUT_NORM_MISNAMED
+            slot = INPUT if stem in _INPUTS else 0 if early else blocks
             groups[-1].append(Use(slot, rank, index, role == "output.weight"))
             if tied and role == "token_embd.weight":
                 groups[-1].append(Use(blocks, _RANKS["output.weight"], index, True))

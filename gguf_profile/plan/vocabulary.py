@@ -16,8 +16,8 @@ NOT_MODELLED = {
     "puts tensors in further places": _names("--rpc --moe-cache-mib"),
     "loads a further model or adapter, which can be profiled by itself": _names(
         "-mm --mmproj -mmu --mmproj-url --lora --lora-scaled --control-vector --control-vector-scaled -md "
-        "--model-draft --spec-draft-model --spec-draft-hf -hfd -hfrd --hf-repo-draft --dflash --eagle3 -mv "
-        "--model-vocoder"
+        "--model-draft --spec-draft-model --spec-draft-hf -hfd -hfrd --hf-repo-draft --spec-draft-hf-repo "
+        "--dflash --eagle3 -mv --model-vocoder"
     ),
     "takes its flags from a preset": _names(
         "--models-preset --embd-gemma-default --fim-qwen-1.5b-default --fim-qwen-3b-default --fim-qwen-7b-default "

@@ -96,7 +96,8 @@ def _contents(contents: Contents) -> str:
         for words, numbers in (("", contents.whole_blocks), ("part of", contents.partial_blocks))
         if numbers
     ]
-    others = listed([name.removesuffix(".weight") for name in contents.other_tensors], 4)
+    names = [*contents.other_tensors, *(f"part of {name}" for name in contents.partial_tensors)]
+    others = listed([name.removesuffix(".weight") for name in names], 4)
     return "; ".join(filter(None, [*blocks, others])) or "nothing"
 
 
