@@ -11,9 +11,14 @@ import tempfile
 
 from benchmarks import harness, llamacpp
 from gguf_profile import read_model
+from gguf_profile.config import load_config
+from gguf_profile.devices.host import HostDevice
+from gguf_profile.plan import Call, plan_load
+from gguf_profile.replay import Replay
 from gguf_profile.replay.cache import evict
 
 ROUNDS = int(os.environ.get("LIKENESS_ROUNDS", 9))
+ONCE = ("--repeats", 1, "--no-ceilings", "--json")
 
 
 def real(path, devices, mode):
@@ -23,14 +28,36 @@ def real(path, devices, mode):
         with path.open("rb", buffering=0) as file:
             while file.read(1 << 20):
                 pass
-    return {"cold": cold, "warm": llamacpp.load_seconds(path, devices, "-lm", mode)}
+    times = {"cold": cold, "warm": llamacpp.load_seconds(path, devices, "-lm", mode)}
+    return times if mode == "dio" else times | {"control": control(path, devices, mode)}
 
 
 def replayed(path, devices, mode):
     load = ("--backend", "host", "--pattern", "llama.cpp", "--devices", devices, "-lm", mode, *llamacpp.ALL_ON_DEVICES)
     with tempfile.TemporaryDirectory(dir=harness.SCRATCH) as folder:
-        report = harness.output_of(*harness.COMMAND, "run", path, *load, "--repeats", 1, "--json", cwd=folder)
+        report = harness.output_of(*harness.COMMAND, "run", path, *load, *ONCE, cwd=folder)
     return {measured["cache"]: measured["seconds"] for measured in json.loads(report)["passes"]}
+
+
+class LikeTheKit(HostDevice):
+    """Faults all its memory in when it is allocated, between the mapping and the first copy."""
+
+    def allocate(self, size):
+        self.reserve([size], keep_all=True)
+        return super().allocate(size)
+
+
+def control(path, devices, mode):
+    """The same table, warm, into the kit's kind of destination. Like the kit, it leaves out the faulting."""
+    model, settings = read_model(path), load_config(llama_args=" ".join(["-lm", mode, *llamacpp.ALL_ON_DEVICES]))
+    targets = {number: LikeTheKit() for number in range(devices)}
+    replay = Replay(model, plan_load(model, settings, [None] * devices, list(targets)).ops, targets)
+    replay.run()
+    replay.release()
+    for target in targets.values():
+        target.close()
+    ops, starts, durations = replay.timings()
+    return (starts[-1] + durations[-1] - durations[ops["call"] == Call.ALLOCATE].sum()) / 1e9
 
 
 def compare(mode, devices):
@@ -44,6 +71,8 @@ def compare(mode, devices):
         print(f"       {name}: replayed {statistics.median(ours):.3f} s, real {statistics.median(theirs):.3f} s")
         if cache == "warm":
             harness.check(f"{name}: ratio", ratio, at_least=0.9, at_most=1.1)
+            if controls := [times["control"] for times in sides["real"] if "control" in times]:
+                harness.check(f"{name}: ratio with the kit's destination", harness.ratio(controls, theirs))
         else:
             harness.check(f"{name}: ratio", ratio)
             harness.check(f"{name}: low end of the interval", ratio.low, at_most=1.1)
