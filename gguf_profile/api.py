@@ -2,11 +2,12 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gguf_profile.config import Config, load_config
+from gguf_profile.config import Config, given_options, load_config
 from gguf_profile.errors import ProfileError, UsageError
 from gguf_profile.model import model_reference, read_model
 from gguf_profile.output import Output
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from gguf_profile.run import Run
 
 PathLike = str | os.PathLike[str]
+Job = Callable[["Client", Interrupt], tuple[Path, ProfileError | None]]
 
 
 class IncompleteRun(ProfileError):
@@ -39,7 +41,9 @@ class Interrupted(KeyboardInterrupt):
         self.run = run
 
 
-def profile(model: PathLike, devices: int | None = None, client: "Client | None" = None, **options: Any) -> "Run":
+def profile(
+    model: PathLike | None = None, devices: int | None = None, client: "Client | None" = None, **options: Any
+) -> "Run":
     """Replay the load of `model`, store the timings, and return the run. `profiling` lists the options."""
     with profiling(model, devices=devices, client=client, **options) as run:
         return run
@@ -47,8 +51,9 @@ def profile(model: PathLike, devices: int | None = None, client: "Client | None"
 
 @contextlib.contextmanager
 def profiling(
-    model: PathLike,
+    model: PathLike | None = None,
     *,
+    like: PathLike | None = None,
     output: PathLike | None = None,
     overwrite: bool = False,
     config: PathLike | None = None,
@@ -62,33 +67,84 @@ def profiling(
     """Like `profile`, but the cluster and its dashboard stay up until the block ends.
 
     `options` are those of `gguf-profile run`, with underscores, and override the TOML file `config`. With no
-    `client`, `cluster` or `scheduler`, a local cluster is started.
+    `client`, `cluster` or `scheduler`, a local cluster is started. `like` replays an imported trace, and needs
+    no `model`.
     """
-    settings = load_config(config, **options)
-    if sum(way is not None for way in (client, cluster, scheduler)) > 1:
-        raise UsageError("Name one cluster: --cluster, --scheduler or a client.")
-    local = client is None and cluster is None and scheduler is None
-    reference = model_reference(model)
-    # On a cluster, only the nodes need the model.
-    if local:
-        read_model(reference)
-    place = Output.choose(output, overwrite, Path(reference))
-    teller = _teller(progress)
-    with contextlib.ExitStack() as stack:
-        with _interruptible() as interrupt:
-            if client is None:
-                client = stack.enter_context(_connected(settings, cluster, scheduler, dashboard, teller, interrupt))
-            from gguf_profile.run import open_run
-            from gguf_profile.tasks.job import run_job
+    imitation, source = None, None if model is None else model_reference(model)
+    if like is not None:
+        from gguf_profile.like import read_imitation
 
-            stored, error = run_job(client, reference, settings, place, teller, interrupt)
-        run = open_run(stored)
-        if error:
-            message = f"{error} What was measured is in {stored}."
-            raise Interrupted(message, run) if interrupt.name else IncompleteRun(message, run)
-        if interrupt.name:
-            raise Interrupted(f"Interrupted by {interrupt.name}. The run had finished, and is in {stored}.", run)
+        imitation = read_imitation(like)
+        options = imitation.options(given_options(config, **options), generated=model is None)
+        config = None
+    elif source is None:
+        raise UsageError("Name a model: gguf-profile run MODEL.gguf. Only --like runs without one.")
+    settings, teller = load_config(config, **options), teller_for(progress)
+    where = Where(client, cluster, scheduler, dashboard)
+    place = where.check(source, output, overwrite, like)
+
+    def job(connected: "Client", interrupt: Interrupt) -> tuple[Path, ProfileError | None]:
+        from gguf_profile.tasks.job import run_job
+
+        data = source or (imitation.generated_bytes if imitation else 0)
+        return run_job(connected, data, settings, place, teller, interrupt, imitation)
+
+    with where.running(job, settings, teller) as run:
         yield run
+
+
+@dataclass(frozen=True)
+class Where:
+    """The cluster that a job runs on: one of the first three, or else a local one."""
+
+    client: "Client | None" = None
+    cluster: PathLike | None = None
+    scheduler: str | None = None
+    dashboard: str = DASHBOARD
+
+    def check(
+        self, model: str | None, output: PathLike | None, overwrite: bool, like: PathLike | None = None
+    ) -> Output:
+        """Refuse what can be refused before any process starts."""
+        named = sum(way is not None for way in (self.client, self.cluster, self.scheduler))
+        if named > 1:
+            raise UsageError("Name one cluster: --cluster, --scheduler or a client.")
+        # On a cluster, only the nodes need the model.
+        if model and not named:
+            read_model(model)
+        place = Output.choose(output, overwrite, Path(model or "like"))
+        if like is not None and place.path == Path(like).expanduser().resolve():
+            raise UsageError(f"{like} is the trace to replay. Choose another -o.")
+        return place
+
+    @contextlib.contextmanager
+    def running(self, job: Job, config: Config, progress: Progress) -> Iterator["Run"]:
+        with contextlib.ExitStack() as stack:
+            with _interruptible() as interrupt:
+                client = stack.enter_context(self._connected(config, progress, interrupt))
+                stored, error = job(client, interrupt)
+            from gguf_profile.run import open_run
+
+            run = open_run(stored)
+            if error:
+                message = f"{error} What was measured is in {stored}."
+                raise Interrupted(message, run) if interrupt.name else IncompleteRun(message, run)
+            if interrupt.name:
+                raise Interrupted(f"Interrupted by {interrupt.name}. The run had finished, and is in {stored}.", run)
+            yield run
+
+    def _connected(
+        self, config: Config, progress: Progress, interrupt: Interrupt
+    ) -> contextlib.AbstractContextManager["Client"]:
+        if self.client is not None:
+            return contextlib.nullcontext(self.client)
+        if self.cluster is not None:
+            return connect.cluster_client(self.cluster, config, progress, interrupt)
+        if self.scheduler is not None:
+            return connect.scheduler_client(self.scheduler, config, progress)
+        if config.nodes or config.exclude:
+            raise UsageError("--nodes and --exclude choose among a cluster's nodes. Add --cluster or --scheduler.")
+        return connect.local_client(config, self.dashboard, progress, interrupt)
 
 
 @contextlib.contextmanager
@@ -102,24 +158,7 @@ def _interruptible() -> Iterator[Interrupt]:
             raise
 
 
-def _connected(
-    config: Config,
-    cluster: PathLike | None,
-    scheduler: str | None,
-    dashboard: str,
-    progress: Progress,
-    interrupt: Interrupt,
-) -> contextlib.AbstractContextManager["Client"]:
-    if cluster is not None:
-        return connect.cluster_client(cluster, config, progress, interrupt)
-    if scheduler is not None:
-        return connect.scheduler_client(scheduler, config, progress)
-    if config.nodes or config.exclude:
-        raise UsageError("--nodes and --exclude choose among a cluster's nodes. Add --cluster or --scheduler.")
-    return connect.local_client(config, dashboard, progress, interrupt)
-
-
-def _teller(progress: Progress | bool) -> Progress:
+def teller_for(progress: Progress | bool) -> Progress:
     if progress is True:
         from gguf_profile.report.progress import stderr_progress
 

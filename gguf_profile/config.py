@@ -67,15 +67,20 @@ class Config(Settings):
 
 def load_config(path: str | os.PathLike[str] | None = None, **options: Any) -> Config:
     """Build the effective configuration. An option that is None counts as not given."""
+    values = given_options(path, **options)
+    if "llama_args" in values:
+        values.setdefault("pattern", "llama.cpp")
+    return with_pattern_defaults(Config(**values))
+
+
+def given_options(path: str | os.PathLike[str] | None = None, **options: Any) -> dict[str, Any]:
+    """What the file and the options set, parsed, with no defaults."""
     from_file = expanded(parse_values(Config, _read_toml(Path(path)), str(path)), str(path)) if path is not None else {}
     given = expanded(parse_values(Config, options))
     if given.keys() & {"devices", "device_ids"}:
         # The two are one choice, so either option overrides both keys.
         from_file = {key: value for key, value in from_file.items() if key not in ("devices", "device_ids")}
-    values = from_file | given
-    if "llama_args" in values:
-        values.setdefault("pattern", "llama.cpp")
-    return with_pattern_defaults(Config(**values))
+    return from_file | given
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

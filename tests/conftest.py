@@ -74,23 +74,43 @@ def stranger():
 
 
 @pytest.fixture
-def small_cgroup(as_root):
-    """Gives a command prefix that runs it under a real memory limit, in a cgroup below this process's own."""
+def cgroup(as_root):
+    """Gives a command prefix that runs it in a new cgroup below this process's own, with a version 1 or 2 setting."""
     own = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
-    folder = Path(f"/sys/fs/cgroup/memory{own['memory']}" if "memory" in own else f"/sys/fs/cgroup{own['']}")
-    folder /= f"gguf-profile-test-{os.getpid()}"
+    made = []
 
-    def limited(size):
+    def limited(controller, version_1, version_2):
+        parent = f"/sys/fs/cgroup/{controller}{own[controller]}" if controller in own else f"/sys/fs/cgroup{own['']}"
+        folder = Path(parent, f"gguf-profile-test-{os.getpid()}")
+        name, value = version_1 if controller in own else version_2
         try:
             folder.mkdir()
-            (folder / ("memory.limit_in_bytes" if "memory" in own else "memory.max")).write_text(str(size))
+            made.append(folder)
+            (folder / name).write_text(str(value))
         except OSError as error:
-            pytest.skip(f"cannot make a memory cgroup: {error}")
+            pytest.skip(f"cannot set {name}: {error}")
         return ["sh", "-c", f'echo $$ > {folder}/cgroup.procs && exec "$@"', "sh"]
 
     yield limited
-    if folder.exists():
+    for folder in made:
         folder.rmdir()
+
+
+@pytest.fixture
+def small_cgroup(cgroup):
+    return lambda size: cgroup("memory", ("memory.limit_in_bytes", size), ("memory.max", size))
+
+
+@pytest.fixture
+def slow_disk(cgroup):
+    """Gives a command prefix under which the kernel throttles reads from a file's disk."""
+
+    def throttled(path, bps=None, iops=None):
+        disk, unit = f"{os.major(path.stat().st_dev)}:{os.minor(path.stat().st_dev)}", "bps" if bps else "iops"
+        old = (f"blkio.throttle.read_{unit}_device", f"{disk} {bps or iops}")
+        return cgroup("blkio", old, ("io.max", f"{disk} r{unit}={bps or iops}"))
+
+    return throttled
 
 
 @pytest.fixture

@@ -24,6 +24,7 @@ def simulate(
     columns=None,
     facts=None,
     attributes=None,
+    ceilings=None,
     **options,
 ):
     """Nodes of 8 GPUs that alternate allocations and copies.
@@ -56,6 +57,7 @@ def simulate(
         factor = random.lognormal(0, noise) * (slowdown(device, repeat) if slowdown else 1)
         duration = np.rint(np.where(copy, size / GB_PER_S[cache], 9000) * random.lognormal(0, 0.01, ops) * factor)
         known = {"status": "done", "cache": cache, "intent": cache, "turn": 0, "file_bytes": size[copy].sum()}
+        known["resident_fraction"] = float(cache == "warm")
         known |= facts(device, repeat) if facts else {}
         table = {
             "start_ns": (duration + 500).cumsum() - duration,
@@ -72,4 +74,7 @@ def simulate(
 
     for repeat, cache in enumerate(caches):
         writer.write_pass(repeat, (record(device, repeat, cache) for device in range(devices)))
+    if ceilings:
+        unknown = [None] * len(ceilings["kind"])
+        writer.write_table("ceilings", "ceiling", {"link_gts": unknown, "link_width": unknown} | ceilings)
     return writer.finish()

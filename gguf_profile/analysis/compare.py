@@ -11,6 +11,7 @@ from gguf_profile.analysis.cells import GROUPS, Cells
 from gguf_profile.analysis.likeness import Difference, differences
 from gguf_profile.analysis.loads import list_passes, sum_up_loads
 from gguf_profile.analysis.stats import student_t
+from gguf_profile.plan import Kind
 from gguf_profile.store import Store
 
 MIN_PASSES = 3
@@ -92,17 +93,20 @@ def decide(changes: Sequence[Change], limit: float) -> tuple[Gate, str]:
 def compare_runs(base: Store, new: Store, max_slowdown: float | None = None) -> Comparison:
     sides = [_side(store) for store in (base, new)]
     per_byte = any(side.sample for side in sides)
-    before, after = (_times(store, per_byte) for store in (base, new))
-    changes = [
-        compare_times(group, before.get(group, []), after.get(group, []), max_slowdown)
-        for group in GROUPS
-        if group in before | after
-    ]
+    both = [Cells([store]) for store in (base, new)]
+    if any(cells.imported for cells in both):
+        changes = _beside_a_trace(both, per_byte, max_slowdown)
+    else:
+        before, after = (_times(cells, per_byte) for cells in both)
+        groups = [group for group in GROUPS if group in before | after]
+        changes = [compare_times(name, before.get(name, []), after.get(name, []), max_slowdown) for name in groups]
     gate, reason = (None, None) if max_slowdown is None else decide(changes, max_slowdown)
     if gate and len({(side.backend, side.gpu_measured) for side in sides}) > 1:
         gate, reason = ("undecided", "The runs did not use the same back end. Measure both on the same kind of device.")
     unit = "seconds per GB" if per_byte else "seconds"
-    return Comparison(sides[0], sides[1], unit, changes, differences(base, new), max_slowdown, gate, reason)
+    # A trace has no configuration, so every key of the other's would differ.
+    unlike = [d for d in differences(base, new) if d.area != "configuration" or not any(c.imported for c in both)]
+    return Comparison(sides[0], sides[1], unit, changes, unlike, max_slowdown, gate, reason)
 
 
 def _side(store: Store) -> Side:
@@ -112,8 +116,7 @@ def _side(store: Store) -> Side:
     )
 
 
-def _times(store: Store, per_byte: bool) -> dict[str, list[float]]:
-    cells = Cells([store])
+def _times(cells: Cells, per_byte: bool) -> dict[str, list[float]]:
     passes = list_passes(cells)
     return {
         load.cache: [
@@ -123,3 +126,34 @@ def _times(store: Store, per_byte: bool) -> dict[str, list[float]]:
         ]
         for load in sum_up_loads(cells, passes)
     }
+
+
+def _beside_a_trace(both: Sequence[Cells], per_byte: bool, limit: float | None) -> list[Change]:
+    """A trace's cache state is unknown, so it stands beside each kind of pass. Its processes had no common start,
+    so each side counts its slowest process. The time in uploads leaves out the program's own work."""
+
+    def slowest(cells: Cells, group: str, uploads: bool) -> list[float]:
+        mask = cells.done & (cells.imported | (cells.group == group))
+        pids = np.nan_to_num(cells.of_devices("pid"))[cells.device]
+        times = []
+        for members in (members for members in cells.passes if mask[members].all()):
+            spans = []
+            for own in (members[pids[members] == pid] for pid in np.unique(pids[members])):
+                begun = np.fmin.reduce(cells["start_lag_ns"][own]) if cells.imported else 0
+                ns = (
+                    cells["summary/total_ns"][own, Kind.COPY].sum()
+                    if uploads
+                    else np.fmax.reduce(cells["load_ns"][own]) - begun
+                )
+                spans.append(ns / (cells.copied_bytes[own].sum() if per_byte else 1e9))
+            times.append(float(np.fmax.reduce(spans)))
+        return [time for time in times if 0 < time < math.inf]
+
+    groups = [group for cells in both if not cells.imported for group in cells.groups] or ["traced"]
+    return [
+        compare_times(
+            group + ", in uploads" * uploads, slowest(both[0], group, uploads), slowest(both[1], group, uploads), limit
+        )
+        for group in groups
+        for uploads in (False, True)
+    ]

@@ -103,7 +103,7 @@ def _from(ranges: Ranges, share: float) -> Ranges:
 
 def storage_ceiling(model: Model, seconds: float, cpus: set[int], may_evict: bool) -> Rate | None:
     """The best of several ways to read. None for a file that storage does not hold, or will not give uncached."""
-    if cache.filesystem(model.path) in ("tmpfs", "ramfs", "zfs"):
+    if cache.filesystem(model.path) in ("tmpfs", "ramfs", "zfs") or not model.path.stat().st_nlink:
         return None
     whole = np.array([[0, model.file_starts[-1] + model.files[-1].bytes]])
     # Network filesystems often read ahead better than any direct reader, and local ones never do.

@@ -24,7 +24,8 @@ def _show_run(stored: "Run", as_json: bool, everything: bool = False) -> None:
 
 
 @click.command()
-@click.argument("model")
+@click.argument("model", required=False)
+@click.option("--like", metavar="TRACE.zarr", help="Replay an imported trace: from MODEL, or else from generated data.")
 @click.option("-o", "--output", metavar="RUN.zarr", help="The store. Default: a new name in this folder.")
 @click.option("--overwrite", is_flag=True, help="Replace a store at -o, once this run has succeeded.")
 @config_option
@@ -35,7 +36,7 @@ def _show_run(stored: "Run", as_json: bool, everything: bool = False) -> None:
 @click.option("--hold", is_flag=True, help="Keep the dashboard up after the run, until Ctrl-C.")
 @json_option
 @click.pass_obj
-def run(teller: Teller, /, model: str, as_json: bool, hold: bool, **options: Any) -> None:
+def run(teller: Teller, /, model: str | None, as_json: bool, hold: bool, **options: Any) -> None:
     """Replay a model's load, store the timings and report them."""
     try:
         with profiling(model, progress=teller.progress, **options) as stored:

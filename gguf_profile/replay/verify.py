@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gguf_profile.errors import ProfileError
-from gguf_profile.plan import COPIES, Ops
+from gguf_profile.plan import COPIES, NONE, Ops
 from gguf_profile.replay.steps import Loader
 from gguf_profile.units import MIB
 
@@ -22,25 +22,28 @@ def verify_copies(loader: Loader, ops: Ops) -> Iterator[int]:
     """
     model = loader.model
     buffer = np.empty(_PIECE_BYTES, np.uint8)
-    columns = ["tensor", "offset_in_tensor", "allocation", "device_offset", "bytes"]
+    columns = ["tensor", "offset_in_tensor", "allocation", "device_offset", "bytes", "file", "file_offset"]
     with contextlib.ExitStack() as stack:
         files = [stack.enter_context(file.path.open("rb", buffering=0)).fileno() for file in model.files]
         for number, device in loader.devices.items():
             device.select()
             copies = ops[COPIES[ops["call"]] & (ops["device"] == number)][columns].tolist()
-            for index, within, allocation, offset, size in copies:
-                tensor, address = model.tensors[index], loader.addresses[number][allocation] + offset
+            for index, within, allocation, offset, size, file, start in copies:
+                address, name = loader.addresses[number][allocation] + offset, "a copy"
+                if index != NONE:
+                    tensor = model.tensors[index]
+                    file, start, name = tensor.file, tensor.offset + within, f"tensor {tensor.name}"
                 for done in range(0, size, _PIECE_BYTES):
                     found = buffer[: min(_PIECE_BYTES, size - done)]
                     device.read_back(int(found.ctypes.data), address + done, len(found))
-                    data = os.pread(files[tensor.file], len(found), tensor.offset + within + done)
+                    data = os.pread(files[file], len(found), start + done)
                     if len(wrong := np.flatnonzero(found != np.frombuffer(data, np.uint8))):
                         raise ProfileError(
-                            f"the read-back differs from the file at byte {within + done + wrong[0]:,} "
-                            f"of tensor {tensor.name}"
+                            f"the read-back differs from the file at byte {max(within, 0) + done + wrong[0]:,} "
+                            f"of {name}"
                         )
                     yield len(found)
             # The next pass gets the same memory, and must not pass on this one's bytes.
-            for _, _, allocation, offset, size in copies:
+            for _, _, allocation, offset, size, *_ in copies:
                 device.fill_async(loader.addresses[number][allocation] + offset, _POISON, size)
             device.synchronize()

@@ -46,9 +46,11 @@ def _subject(summary: Summary) -> str:
     names = list(dict.fromkeys(device.name for device in summary.devices if device.name and summary.backend != "host"))
     nodes = summary.nodes[0].host if len(summary.nodes) == 1 else counted(len(summary.nodes), "node")
     what = f"{model['name']} ({format_size(model['tensor_bytes'])})" if model else "Generated data"
+    config = summary.config
+    how = f"a replay of an imported trace, {config['schedule']}" if "like" in config else describe_settings(config)
     return (
         f"{what} onto {counted(len(summary.devices), f'{summary.backend} device')}"
-        f"{f' ({listed(names, 2)})' if names else ''} of {nodes}: {describe_settings(summary.config)}."
+        f"{f' ({listed(names, 2)})' if names else ''} of {nodes}: {how}."
     )
 
 
@@ -67,9 +69,10 @@ def _ranged(values: Spread | None, n: int, spell: Callable[[float], str]) -> str
         return UNKNOWN
     if n == 1:
         return spell(values.median)
-    low, high = spell(values.min), spell(values.max)
-    unit = spell(values.median).partition(" ")[2]
-    return f"{spell(values.median)} ({low.removesuffix(' ' + unit)}–{high.removesuffix(' ' + unit)})"
+    median, low, high = map(spell, (values.median, values.min, values.max))
+    if len({text.partition(" ")[2] for text in (median, low, high)}) == 1:
+        low, high = low.split()[0], high.split()[0]
+    return f"{median} ({low}–{high})"
 
 
 def _loads(summary: Summary) -> list[str]:

@@ -68,6 +68,7 @@ OP_VARIABLES = {
 PASS_VARIABLES = {
     "op_count": _number("operations that ended"),
     "cache": _text("cold, warm, partial or unknown, as measured before the pass"),
+    "source": _text("how the pass read the file: mmap, buffered or direct"),
     "intent": _text("cold or warm, as the run meant it"),
     "resident_fraction": _number("share of the bytes to be read that the node's page cache held"),
     "turn": _number("devices with the same repeat and turn started together, and make one pass"),

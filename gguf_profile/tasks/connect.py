@@ -4,7 +4,7 @@ import contextlib
 import os
 import socket
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from gguf_profile.config import Config
@@ -21,7 +21,9 @@ _CONNECT_SECONDS = 10
 
 
 @contextlib.contextmanager
-def local_client(config: Config, dashboard: str, progress: Progress, interrupt: Interrupt) -> Iterator["Client"]:
+def local_client(
+    config: Config, dashboard: str, progress: Progress, interrupt: Interrupt, variables: Mapping[str, str] | None = None
+) -> Iterator["Client"]:
     launch = Launch(
         node=socket.gethostname(),
         dashboard=dashboard_address(dashboard),
@@ -30,7 +32,7 @@ def local_client(config: Config, dashboard: str, progress: Progress, interrupt: 
         devices=config.devices,
         device_ids=config.device_ids,
     )
-    with launched(launch) as launcher:
+    with launched(launch, variables) as launcher:
         # These load while the launcher does.
         import gguf_profile.tasks.job  # noqa: F401
 

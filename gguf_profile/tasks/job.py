@@ -1,14 +1,16 @@
 """A run from first contact with the cluster to the finished store."""
 
 import contextlib
+import dataclasses
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from distributed import Client
 
 from gguf_profile.config import Config
 from gguf_profile.errors import ProfileError
+from gguf_profile.like import Imitation
 from gguf_profile.output import Output
 from gguf_profile.plan import merge_ranges, range_bytes
 from gguf_profile.progress import Progress
@@ -28,11 +30,19 @@ from gguf_profile.units import format_size
 
 
 def run_job(
-    client: Client, model: str, config: Config, output: Output, progress: Progress, interrupt: Interrupt
+    client: Client,
+    model: str | int,
+    config: Config,
+    output: Output,
+    progress: Progress,
+    interrupt: Interrupt,
+    like: Imitation | None = None,
 ) -> tuple[Path, ProfileError | None]:
     """Returns the store, and the error that left it incomplete. An error before any pass is raised."""
     with deployed(client, model, config, progress, interrupt) as (deployment, notes):
         begun = time.monotonic()
+        if like:
+            deployment, notes = _imitating(deployment, like), [*notes, *like.notes]
         config, planned = plan_and_check(deployment, config)
         intents = config.intents
         groups = [
@@ -40,10 +50,18 @@ def run_job(
             for seats in turns(deployment.seats, config.schedule)
             if any(planned[seat.address].copied_bytes for seat in seats)
         ]
-        progress.say(_announcement(deployment.seats, planned, groups, len(intents), config))
+        progress.say(_announcement(deployment, planned, groups, len(intents), config))
         init_ns = deployment.fleet.step("initialise", Session.ready, dict.fromkeys(planned, ()))
         recorder = Recorder(output, deployment, config, planned, init_ns)
         try:
+            if like:
+                traced = {
+                    "pattern": "like",
+                    "chunk_size": None,
+                    "split_mode": None,
+                    "like": like.store.attributes["id"],
+                }
+                recorder.writer.update(config=config.to_dict() | traced, like=str(like.store.path))
             recorder.note(*notes, *(note for plan in planned.values() for note in plan.notes))
             passes = Passes(deployment, config, planned, progress)
             _measure(passes, recorder, intents, groups, progress)
@@ -62,9 +80,15 @@ def run_job(
             return recorder.writer.path, error
 
 
+def _imitating(deployment: Deployment, like: Imitation) -> Deployment:
+    fingerprint = deployment.opened[deployment.seats[0].address].fingerprint
+    fewest = min(map(len, by_node(deployment.seats).values()))
+    return dataclasses.replace(deployment, table=like.table(deployment.model, fingerprint, fewest))
+
+
 @contextlib.contextmanager
 def deployed(
-    client: Client, model: str, config: Config, progress: Progress, interrupt: Interrupt
+    client: Client, model: str | int, config: Config, progress: Progress, interrupt: Interrupt
 ) -> Iterator[tuple[Deployment, list[str]]]:
     """Have the cluster alone, with the model open on its workers; leave it as it was. Also gives notes."""
     fleet = Fleet(client, interrupt, config.stall_timeout)
@@ -96,18 +120,21 @@ def _claimed(fleet: Fleet, config: Config, progress: Progress) -> Iterator[None]
 
 
 def _announcement(
-    seats: Sequence[Seat], planned: Mapping[str, Planned], groups: list[list[Seat]], repeats: int, config: Config
+    deployment: Deployment, planned: Mapping[str, Planned], groups: list[list[Seat]], repeats: int, config: Config
 ) -> str:
     read = repeats * sum(
         range_bytes(merge_ranges(planned[address].ranges for address in by_worker(node)))
         for group in groups
         for node in by_node(group).values()
     )
+    seats, what = deployment.seats, "the model"
+    if deployment.generated:
+        read, what = repeats * sum(plan.copied_bytes for plan in planned.values()), "generated data"
     sample = "A sample: " if any(plan.sample for plan in planned.values()) else ""
     backend = "host (RAM, no GPU)" if seats[0].survey.backend == "host" else seats[0].survey.backend
     return (
         f"{sample}{counted(repeats * len(groups), 'pass', 'passes')} on {counted(len(seats), 'device')} of "
-        f"{backend} will read {'at most ' if config.time_limit else ''}{format_size(read)} of the model in all."
+        f"{backend} will read {'at most ' if config.time_limit else ''}{format_size(read)} of {what} in all."
     )
 
 

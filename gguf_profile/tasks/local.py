@@ -7,7 +7,7 @@ import os
 import select
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -88,9 +88,10 @@ def dashboard_address(text: str) -> str:
 
 
 @contextlib.contextmanager
-def launched(launch: Launch) -> Iterator[Launcher]:
+def launched(launch: Launch, variables: Mapping[str, str] | None = None) -> Iterator[Launcher]:
     """No process that this starts outlasts the block, or this process."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
+    environment |= variables or {}
     # A Dask nanny leaks this into its parent, and it makes large allocations many times slower.
     environment.pop("MALLOC_TRIM_THRESHOLD_", None)
     with subprocess.Popen(

@@ -17,7 +17,7 @@ from gguf_profile.progress import Progress
 from gguf_profile.replay.cache import cache_label, common_label
 from gguf_profile.tasks import hub, worker
 from gguf_profile.tasks.barrier import start_together
-from gguf_profile.tasks.fleet import SchedulerLost
+from gguf_profile.tasks.fleet import Fleet, SchedulerLost
 from gguf_profile.tasks.messages import Ended, Failure, Planned, Residency
 from gguf_profile.tasks.preflight import Deployment
 from gguf_profile.tasks.roster import Seat, by_node, by_worker
@@ -33,6 +33,7 @@ _FILL = "fill cache"
 class Pass:
     """What is known of one pass, so far. Its timings stay on the workers until they are stored."""
 
+    fleet: Fleet
     seats: Sequence[Seat]
     intent: str
     resident: Mapping[str, float | None]
@@ -42,6 +43,10 @@ class Pass:
     ended: Mapping[str, Ended] = field(default_factory=dict)
     """By worker. One that is absent is lost."""
     error: ProfileError | None = None
+
+    @property
+    def bytes(self) -> int:
+        return sum(ended.copied_bytes for ended in self.ended.values())
 
     @property
     def seconds(self) -> float:
@@ -75,13 +80,12 @@ class Passes:
         resident = self._make_cold(seats) if intent == "cold" else self._make_warm(seats)
         label = common_label(map(cache_label, resident.values()))
         self._progress.begin_pass(number, total, label, sum(self._bytes[address] for address in by_worker(seats)))
-        measured = self._load(Pass(seats, intent, resident), f"load {label}", self._config.verify)
+        measured = self._load(Pass(self._fleet, seats, intent, resident), f"load {label}", self._config.verify)
         if measured.error:
             self._progress.end_pass("cut short")
         else:
-            delivered = sum(ended.copied_bytes for ended in measured.ended.values())
             verified = ", verified" if self._config.verify else ""
-            self._progress.end_pass(f"{format_size(delivered)} in {format_seconds(measured.seconds)}{verified}")
+            self._progress.end_pass(f"{format_size(measured.bytes)} in {format_seconds(measured.seconds)}{verified}")
         return measured
 
     def node_ranges(self, seats: Sequence[Seat]) -> Ranges:
@@ -122,7 +126,7 @@ class Passes:
         ]
         if unread:
             self._progress.say("Reading the model into the page cache, untimed.")
-            if error := self._load(Pass(unread, "warm", {}), _FILL, verify=False).error:
+            if error := self._load(Pass(self._fleet, unread, "warm", {}), _FILL, verify=False).error:
                 raise error
             found |= self._residency(unread, evict=False)
         if all(cache_label(state.fraction) in ("cold", "partial") for state in found.values()):
@@ -154,7 +158,7 @@ class Passes:
         for address, ended in measured.ended.items():
             if ended.timed_out:
                 self._ranges[address], self._bytes[address] = ended.ranges, ended.copied_bytes
-        if not any(ended.copied_bytes for ended in measured.ended.values()):
+        if not measured.bytes:
             raise ProfileError("The time limit ended the pass before its first copy. Raise --time-limit.")
         return measured
 

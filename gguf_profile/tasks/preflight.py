@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from gguf_profile.config import Config
 from gguf_profile.errors import ProfileError
 from gguf_profile.model import Model
-from gguf_profile.plan import FIT_REMEDY, SPLIT_INSTEAD, Node, range_bytes, require_tensors, settled
+from gguf_profile.plan import FIT_REMEDY, SPLIT_INSTEAD, Node, Ops, range_bytes, require_tensors, settled
 from gguf_profile.tasks.fleet import Fleet
 from gguf_profile.tasks.messages import Failure, Opened, Planned
 from gguf_profile.tasks.roster import Seat, by_node, by_worker, describe
@@ -24,20 +24,24 @@ class Deployment:
     seats: Sequence[Seat]
     opened: Mapping[str, Opened]
     model: Model
+    generated: bool = False
+    """Whether `model` is only data that each worker made up."""
+    table: Ops | None = None
+    """What each node replays, where that is not planned from the model."""
 
     def free_bytes(self, seat: Seat) -> int | None:
         memory = self.opened[seat.address].memory[seat.number]
         return memory.free_bytes if memory else None
 
 
-def deploy(fleet: Fleet, seats: Sequence[Seat], path: str, config: Config) -> Deployment:
+def deploy(fleet: Fleet, seats: Sequence[Seat], path: str | int, config: Config) -> Deployment:
     processes = Counter(gpu for gpu, _ in {(_gpu(seat), seat.address) for seat in seats})
     arguments = {
         address: (path, config, {seat.number: seat.info for seat in group}, processes[_gpu(group[0])])
         for address, group in by_worker(seats).items()
     }
     opened = fleet.step("read header", Session.open, arguments)
-    _check_same_model(seats, opened, path)
+    _check_same_model(seats, opened, str(path))
     busy = [
         f"{describe([seat])}: {evidence}"
         for seat in seats
@@ -49,7 +53,7 @@ def deploy(fleet: Fleet, seats: Sequence[Seat], path: str, config: Config) -> De
             "Pick other GPUs with --device-ids, or pass --allow-busy."
         )
     (model,) = fleet.step("list tensors", Session.model, {seats[0].address: ()}).values()
-    return Deployment(fleet, seats, opened, model)
+    return Deployment(fleet, seats, opened, model, generated=isinstance(path, int))
 
 
 def _gpu(seat: Seat) -> tuple[str, str | None, int]:
@@ -98,10 +102,12 @@ def plan_and_check(deployment: Deployment, config: Config) -> tuple[Config, dict
 
 
 def _plan(deployment: Deployment, config: Config) -> dict[str, Planned]:
-    arguments: dict[str, tuple[Config, list[int | None], Node]] = {}
+    arguments: dict[str, tuple[Config, list[int | None], Node, Ops | None]] = {}
     for seats in by_node(deployment.seats).values():
         node = Node([seat.info.ordinal for seat in seats], [seat.info.total_bytes for seat in seats])
-        arguments |= dict.fromkeys(by_worker(seats), (config, [deployment.free_bytes(seat) for seat in seats], node))
+        arguments |= dict.fromkeys(
+            by_worker(seats), (config, [deployment.free_bytes(seat) for seat in seats], node, deployment.table)
+        )
     return deployment.fleet.step("plan", Session.plan, arguments)
 
 

@@ -34,7 +34,7 @@ class Recorder:
         planned: Mapping[str, Planned],
         init_ns: Mapping[str, int | None],
     ) -> None:
-        self._fleet = deployment.fleet
+        self._generated = deployment.generated
         self._notes: list[str] = []
         seats, model, first = deployment.seats, deployment.model, deployment.seats[0]
         nodes = {node: group[0] for node, group in by_node(seats).items()}
@@ -44,7 +44,9 @@ class Recorder:
             "gpu_measured": all(opened.drives_gpu for opened in deployment.opened.values()),
             "sample": any(plan.sample for plan in planned.values()),
             "config": config.to_dict(),
-            "model": model_attribute(model, deployment.opened[first.address].fingerprint),
+            "model": None
+            if deployment.generated
+            else model_attribute(model, deployment.opened[first.address].fingerprint),
             "environment": {node: seat.survey.environment for node, seat in nodes.items()},
             "disturbances": {node: seat.identity.disturbances for node, seat in nodes.items()},
             "notes": [],
@@ -54,7 +56,8 @@ class Recorder:
         devices = {name: [row[name] for row in rows] for name in rows[0]}
         most_ops = max(plan.most_ops for plan in planned.values())
         self.writer = Writer(output, attributes, devices, first.survey.functions, most_ops)
-        self.writer.write_table("tensors", "tensor", tensor_table(model))
+        if not deployment.generated:
+            self.writer.write_table("tensors", "tensor", tensor_table(model))
 
     def note(self, *notes: str) -> None:
         if new := [note for note in dict.fromkeys(notes) if note not in self._notes]:
@@ -68,7 +71,7 @@ class Recorder:
         lost: list[Seat] = []
         self.writer.write_pass(repeat, self._records(measured, {"turn": turn, **facts}, lost))
         if lost and not measured.error:
-            self._fleet.raise_lost(seat.address for seat in lost)
+            measured.fleet.raise_lost(seat.address for seat in lost)
 
     def _records(self, measured: Pass, common: Mapping[str, Any], lost: list[Seat]) -> Iterator[Record]:
         file_bytes = {
@@ -97,7 +100,7 @@ class Recorder:
                 ended = measured.ended[seat.address]
                 facts |= ended.facts.get(seat.number, {}) | {
                     "status": Status.DONE if ended.whole else Status.CUT_SHORT,
-                    "file_bytes": file_bytes[seat.node],
+                    "file_bytes": None if self._generated else file_bytes[seat.node],
                     "verified": ended.verified,
                 }
                 yield Record(seat.device, facts, _columns(timed, seat.number))
@@ -105,7 +108,7 @@ class Recorder:
     def _fetch(self, seats: Sequence[Seat], measured: Pass) -> dict[str, Any]:
         addresses = by_worker(seats).keys() & measured.ended.keys()
         try:
-            return self._fleet.on_workers(addresses, worker.call, self._fleet.run, Session.take_timings)
+            return measured.fleet.on_workers(addresses, worker.call, measured.fleet.run, Session.take_timings)
         except SchedulerLost:
             return {}
 

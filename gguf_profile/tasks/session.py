@@ -18,7 +18,9 @@ from gguf_profile.devices.busy import other_job
 from gguf_profile.devices.ram import available_ram
 from gguf_profile.errors import ProfileError
 from gguf_profile.model import Model, fingerprint, read_model
-from gguf_profile.plan import Call, Node, Ranges, file_ranges, plan_load, through_page_cache
+from gguf_profile.model.generated import generated_model
+from gguf_profile.plan import Call, Node, Ops, Ranges, file_ranges, plan_load, through_page_cache
+from gguf_profile.plan.ready_made import plan_table
 from gguf_profile.replay import Replay, Timings, cache, direct_block_bytes, function_names, initialize
 from gguf_profile.tasks.evidence import Evidence, setting_facts
 from gguf_profile.tasks.messages import Ended, Opened, Planned, Residency, Survey
@@ -59,9 +61,12 @@ class Session:
         found = self._backend
         return Survey(found.name, found.devices(), function_names(found), found.version(), environment)
 
-    def open(self, path: str, config: Config, devices: Mapping[int, DeviceInfo], sharing: int) -> Opened:
-        """Read the header, move next to the first device, and open them all. Nothing is allocated."""
-        self._model = read_model(path)
+    def open(self, path: str | int, config: Config, devices: Mapping[int, DeviceInfo], sharing: int) -> Opened:
+        """Read the header, move next to the first device, and open them all. Nothing is allocated.
+
+        A number for `path` is the size of the generated data that stands for a model.
+        """
+        self._model = read_model(path) if isinstance(path, str) else self._undo.enter_context(generated_model(path))
         cpus = topology.usable_cpus(next(iter(devices.values())).numa_node)
         self._undo.callback(_bind, os.sched_getaffinity(0))
         _bind(cpus)
@@ -80,11 +85,14 @@ class Session:
     def model(self) -> Model:
         return self._model
 
-    def plan(self, config: Config, free_bytes: Sequence[int | None], node: Node) -> Planned:
+    def plan(self, config: Config, free_bytes: Sequence[int | None], node: Node, table: Ops | None) -> Planned:
         self._config = config
         if config.load_mode == "dio":
             node = dataclasses.replace(node, block_bytes=direct_block_bytes(self._model))
-        plan = plan_load(self._model, config, free_bytes, list(self.devices), node)
+        devices = list(self.devices)
+        plan = (
+            plan_load(self._model, config, free_bytes, devices, node) if table is None else plan_table(table, devices)
+        )
         self._ops = plan.ops
         self._allocations = {number: plan.allocations(number)["bytes"].tolist() for number in self.devices}
         windows = sum(

@@ -12,7 +12,8 @@
 //
 // DEVICE -1 is any. NTH counts that function's calls on that device from 1; 0 is every call, -N is call N onwards.
 // Actions: delay (VALUE µs), rate (VALUE MB/s), fail (VALUE is the status), hang, die, corrupt (flips byte VALUE of
-// the copy), trickle (touches the source a page at a time, VALUE µs apart, as a slow disk lets it).
+// the copy), trickle (touches the source a page at a time, VALUE µs apart, as a slow disk lets it), share (like
+// rate, on a bus that all devices share).
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
@@ -21,6 +22,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
@@ -82,6 +84,15 @@ static void pause_for(long microseconds) {
     nanosleep(&(struct timespec){microseconds / 1000000, microseconds % 1000000 * 1000}, NULL);
 }
 
+// Processes take turns by locking the log's folder. The pause afterwards lets a waiting one in.
+static void share_bus(long microseconds) {
+    int bus = open(getenv("STANDIN_LOG"), O_RDONLY);
+    flock(bus, LOCK_EX);
+    pause_for(microseconds);
+    close(bus);
+    pause_for(50);
+}
+
 // Logs the call and applies its faults, outside the lock so that other threads go on.
 static int begin(const char *function, size_t size, uintptr_t address, const char *source) {
     if (log_file >= 0) dprintf(log_file, "%s %d %zu %lu\n", function, current, size, address);
@@ -92,6 +103,7 @@ static int begin(const char *function, size_t size, uintptr_t address, const cha
         if (r->nth > 0 ? call != r->nth : call < -r->nth) continue;
         if (!strcmp(r->action, "delay")) pause_for(r->value);
         else if (!strcmp(r->action, "rate")) pause_for(size / r->value);
+        else if (!strcmp(r->action, "share")) share_bus(size / r->value);
         else if (!strcmp(r->action, "fail")) return r->value;
         else if (!strcmp(r->action, "corrupt")) flip = r->value;
         else if (!strcmp(r->action, "die")) raise(SIGKILL);

@@ -1,10 +1,13 @@
 """Why a load took as long as it did. Each finding is a function of the case; docs/findings.md lists them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gguf_profile.analysis.findings import calls, links, reading, trust, uneven
 from gguf_profile.analysis.findings.case import Case, Finding
 from gguf_profile.analysis.findings.verdict import verdict
+from gguf_profile.analysis.stats import known
 
 __all__ = ["Case", "Finding", "diagnose", "verdict"]
 
@@ -33,4 +36,8 @@ def diagnose(case: Case) -> list[Finding]:
     # A figure that is unknown is NaN, and fails every comparison.
     with np.errstate(divide="ignore", invalid="ignore"):
         found = [finding for check in _CHECKS for finding in check(case)] if case.cells.groups else []
-    return sorted(found, key=lambda finding: -(finding.seconds or 0))
+    plain = [
+        replace(one, seconds=known(one.seconds), evidence={k: known(v) for k, v in one.evidence.items()})
+        for one in found
+    ]
+    return sorted(plain, key=lambda finding: -(finding.seconds or 0))

@@ -21,11 +21,10 @@ def straggler(case: Case) -> Iterator[Finding]:
     for found in case.stragglers:
         size = float(np.nanmax(case.cells.by_device(case.cells.copied_bytes, found.cache)[found.devices]))
         stake = size / 1e9 * (1 / found.gb_per_s - 1 / found.peers_gb_per_s)
+        each = " a device" if found.whole_node else ""
         who = f"node {found.host}" if found.whole_node else case.naming(found.devices)
         if not found.whole_node:
-            advice = (
-                "run `--schedule solo`: still slow alone, it is the card, its slot or its riser; if not, a neighbour"
-            )
+            advice = "run `--schedule solo`: if it is slow alone too, check the card, its slot and its riser"
         elif found.cache == "warm":
             advice = f"look for other jobs, CPU throttling or missing memory on {found.host}"
         else:
@@ -34,7 +33,7 @@ def straggler(case: Case) -> Iterator[Finding]:
             yield Finding(
                 "straggler",
                 found.devices,
-                f"{who[0].upper()}{who[1:]} loads {three_digits(found.gb_per_s)} GB/s{' a device' if found.whole_node else ''}"
+                f"{who[0].upper()}{who[1:]} loads {three_digits(found.gb_per_s)} GB/s{each}"
                 f"{'' if case.cells.imported else f' {found.cache}'}, against {three_digits(found.peers_gb_per_s)} "
                 f"for its {found.peers:,} peers.",
                 advice,

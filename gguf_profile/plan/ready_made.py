@@ -1,0 +1,19 @@
+"""A plan from a table of allocations and copies that was made elsewhere."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gguf_profile.plan.opening import open_files
+from gguf_profile.plan.ops import NONE, Call, Ops, inserted, joined, rows, taken
+from gguf_profile.plan.planner import Plan
+
+
+def plan_table(table: Ops, devices: Sequence[int]) -> Plan:
+    """The thread that feeds `devices` maps the files, and then does their rows in order."""
+    ops = taken(table, np.isin(table["device"], devices))
+    if len(devices) > 1:
+        switches = np.flatnonzero(np.diff(ops["device"], prepend=NONE))
+        ops = inserted(ops, switches, rows(Call.SELECT, len(switches), device=ops["device"][switches]))
+    files = np.unique(ops["file"][ops["file"] != NONE]).tolist()
+    return Plan(tuple(devices), joined(open_files(files, devices[0], Call.OPEN, Call.MAP), ops), sample=False)
