@@ -101,8 +101,11 @@ class Cells:
         """A device's own time. A traced program's processes had no common start, so each counts from its own.
         Under `serial` a device mostly waits for the others, so only its own calls count, less those for the node."""
         if self.serial:
-            own = [kind for kind in Kind if kind not in (Kind.OPEN, Kind.MAP)]
-            return np.asarray(self["summary/total_ns"][:, own].sum(axis=1))
+            totals = self["summary/total_ns"]
+            opening = totals[:, [Kind.OPEN, Kind.MAP]].sum(axis=1)
+            # The host's tensors are read last, and booked to the first device.
+            until_last_copy = self["summary/reached_ns"][:, -1] - self["start_lag_ns"] + totals[:, Kind.WAIT]
+            return np.asarray(np.minimum(totals.sum(axis=1), until_last_copy) - opening)
         return np.asarray(self["load_ns"] - (self["start_lag_ns"] if self.imported else 0))
 
     def by_device(self, values: Array, group: str) -> Floats:

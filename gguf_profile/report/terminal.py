@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from gguf_profile.analysis import Summary
+from gguf_profile.analysis.findings import Finding
 from gguf_profile.analysis.loads import Load
 from gguf_profile.analysis.operations import folded
 from gguf_profile.analysis.places import DeviceRow, NodeRow
@@ -20,7 +21,7 @@ MAX_FINDINGS = 2
 def render(summary: Summary, width: int = 100, everything: bool = False) -> str:
     """`everything` lists each finding with its advice, and lets the report run past one screen."""
     return sections(
-        [line for text in (summary.verdict, *_heading(summary)) for line in paragraph(text, width)],
+        [line for text in (summary.verdict, *heading(summary)) for line in paragraph(text, width)],
         *(imported.sections(summary, width) if summary.source == "import" else _tables(summary, width, everything)),
         _findings(summary, width, everything) + [line for text in _remarks(summary) for line in paragraph(text, width)],
     )
@@ -54,7 +55,7 @@ def _subject(summary: Summary) -> str:
     )
 
 
-def _heading(summary: Summary) -> list[str]:
+def heading(summary: Summary) -> list[str]:
     subject = imported.heading(summary) if summary.source == "import" else [_subject(summary)]
     lines = [*subject, no_gpu_notice(summary.backend, summary.gpu_measured)]
     if summary.sample:
@@ -131,8 +132,8 @@ def _slowest(rows: Sequence[DeviceRow | NodeRow], group: str | None) -> Sequence
 
 
 def _timings(rows: Sequence[DeviceRow | NodeRow], groups: Sequence[str]) -> list[list[str]]:
-    heading = [text for group in groups for text in (group.capitalize(), "GB/s")]
-    return [heading] + [
+    titles = [text for group in groups for text in (group.capitalize(), "GB/s")]
+    return [titles] + [
         [
             text
             for timing in (row.loads.get(group) for group in groups)
@@ -209,11 +210,15 @@ def _operations(summary: Summary, everything: bool) -> list[str]:
     return table("<<>>>>>>>", [["", "All calls", "Count", "Min", "Median", "Mean", "Max", "Total", "Share"], *rows])
 
 
+def finding_stake(finding: Finding) -> str:
+    return f"{format_seconds(finding.seconds)} at stake" if finding.seconds and finding.gain else ""
+
+
 def _findings(summary: Summary, width: int, everything: bool) -> list[str]:
     lines = []
     shown_findings = summary.findings if everything else summary.findings[:MAX_FINDINGS]
     for finding in shown_findings:
-        stake = f", {format_seconds(finding.seconds)} at stake" if finding.seconds and finding.gain else ""
+        stake = f", {finding_stake(finding)}".removesuffix(", ")
         advice = f" Next: {finding.advice}." if everything or finding.advice not in summary.verdict else ""
         first, *rest = paragraph(f"[{finding.id}{stake}] {finding.message}{advice}", width - 2)
         lines += [f"* {first}", *(f"  {line}" for line in rest)]
