@@ -123,7 +123,7 @@ def test_the_commands(cli, tmp_path):
     )
     assert cli("export", "real.zarr", "-o", "real.json", "--json").json["operations"] == len(CALLS)
     again = cli("import", "real.json", "-o", "again.zarr", "--json").json
-    assert [(device["copies"], device["bytes"]) for device in again["traced"]] == [(20, sum(SIZES))]
+    assert [(device["copies"], device["bytes"]) for device in again["devices"]] == [(22, sum(SIZES) + 128)]
     assert cli("report", "again.zarr").out == first.out
 
 

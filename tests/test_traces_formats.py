@@ -143,6 +143,7 @@ def test_several_files_make_one_trace(tmp_path):
     ranks = [[call._replace(pid=pid) for call in CALLS] for pid in (7, 8)]
     run = imported(tmp_path, *map(FORMATS["kineto cuda"], ranks))
     assert [(device.pid, device.bytes) for device in run.summary.traced] == [(7, sum(SIZES)), (8, sum(SIZES))]
+    assert "Process 7 is in several files" in imported(tmp_path, *[FORMATS["log 7"](ranks[0])] * 2).report()
     with pytest.raises(ProfileError, match="merges several processes"):
         imported(tmp_path, FORMATS["kineto cuda"](ranks[0] + ranks[1]))
     with pytest.raises(UsageError, match="differ in format"):

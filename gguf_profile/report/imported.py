@@ -64,7 +64,7 @@ def _load(summary: Summary) -> str:
 
 
 def _processes(summary: Summary) -> int:
-    return len({device.pid for device in summary.traced})
+    return int((summary.trace or {})["processes"])
 
 
 def _devices(summary: Summary) -> list[str]:

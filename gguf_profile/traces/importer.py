@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from gguf_profile.errors import ProfileError
 from gguf_profile.model import Model, fingerprint
 from gguf_profile.output import Output
 from gguf_profile.plan import Kind, merge_ranges, range_bytes
-from gguf_profile.store import Record, Status, Writer, tensor_table
+from gguf_profile.store import Record, Status, Writer, model_attribute, tensor_table
 from gguf_profile.text import counted, listed
 from gguf_profile.traces.formats import read_trace
 from gguf_profile.traces.join import joined
@@ -31,13 +32,21 @@ def import_sources(sources: Sequence[Source], model: Model | None, output: Outpu
     devices = list_devices(trace, model)
     if not devices:
         raise _no_uploads(sources, name, trace)
+    pids = Counter(process.pid for process in trace.processes.values() if process.pid is not None)
+    if repeated := [pid for pid, files in pids.items() if files > 1]:
+        trace.notes.append(
+            f"Process {listed(repeated, 3)} is in several files, and counts as another process in each. "
+            "If they are parts of one log, join them with cat."
+        )
+    processes = len({device.process for device in devices})
     about = {
         "files": [os.fspath(source.path) for source in sources],
         "format": name,
         "operations": sum(len(device.ops["kind"]) for device in devices),
         **{count: int(trace.counts[count]) for count in ("unread", "unpaired", "failed", "undirected")},
         "cut_off": any(source.cut_off for source in sources),
-        "idle_processes": len(trace.processes) - len({device.process for device in devices}),
+        "processes": processes,
+        "idle_processes": len(trace.processes) - processes,
         "lazy_allocation_seconds": trace.lazy_seconds,
         "slow_first_upload_seconds": list(filter(None, (slow_first_upload(device.ops) for device in devices))),
         "patterns": _patterns(devices, model) if model else None,
@@ -49,7 +58,7 @@ def import_sources(sources: Sequence[Source], model: Model | None, output: Outpu
         "gpu_measured": True,
         "sample": False,
         "config": {},
-        "model": model and describe_model(model),
+        "model": model and model_attribute(model, fingerprint(model)),
         "trace": about,
         "notes": trace.notes,
         "failure": None,
@@ -118,15 +127,3 @@ def _records(devices: Sequence[Device], file_bytes: int | None) -> Iterator[Reco
     common = {"status": Status.DONE, "cache": "unknown", "turn": 0, "file_bytes": file_bytes}
     for number, device in enumerate(devices):
         yield Record(number, common | device.facts, device.ops)
-
-
-def describe_model(model: Model) -> dict[str, Any]:
-    return {
-        "name": model.name,
-        "path": os.fspath(model.path),
-        "files": [os.fspath(file.path) for file in model.files],
-        "fingerprint": fingerprint(model),
-        "architecture": model.architecture,
-        "tensors": len(model.tensors),
-        "tensor_bytes": model.tensor_bytes,
-    }

@@ -17,8 +17,8 @@ _CALLS = {"cuda_runtime", "cuda_driver", "Runtime"}
 _WORK = {"kernel": LAUNCH, "gpu_memset": Kind.MEMSET, "gpu_memcpy": ANY_WAY}
 _WORK |= {"Kernel": LAUNCH, "Memset": Kind.MEMSET, "Memcpy": ANY_WAY}
 CATEGORIES = _CALLS | _WORK.keys()
-_BEYOND = Decimal(1 << 63)
-"""Out of range, yet quick to convert, as 1e999999 is not."""
+_ZERO, _BEYOND = Decimal(0), Decimal(1 << 63)
+"""A time is checked before it is converted, which for 1e999990 would take minutes."""
 _WAYS = {"HtoD": Kind.COPY, "HtoA": Kind.COPY, "DtoH": Kind.COPY_BACK, "AtoH": Kind.COPY_BACK}
 
 
@@ -58,7 +58,9 @@ def read(source: Source, trace: Trace, events: Iterable[Any]) -> None:
 
 
 def _ns(microseconds: Any) -> int:
-    return int(Decimal(microseconds).min(_BEYOND).max(-1) * 1000)
+    if not _ZERO <= microseconds < _BEYOND:
+        raise ValueError(microseconds)
+    return int(microseconds * 1000)
 
 
 def _arguments(function: Function, args: dict[str, Any]) -> Arguments:
