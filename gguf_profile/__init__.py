@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gguf_profile.run import Run, compare, open_run
     from gguf_profile.tasks.cluster import join_cluster, start_cluster
     from gguf_profile.tracing import export_run, import_trace
+    from gguf_profile.tuner import tune
 
 __all__ = [
     "IncompleteRun",
@@ -34,10 +35,11 @@ __all__ = [
     "read_model",
     "start_cluster",
     "synthesize",
+    "tune",
 ]
 
 # Lightest first, so that a name loads no more than it must.
-_HOMES = ("model", "planning", "devices.inventory", "tasks.cluster", "api", "run", "tracing")
+_HOMES = ("model", "planning", "devices.inventory", "tasks.cluster", "api", "tuner", "run", "tracing")
 
 
 def __getattr__(name: str) -> Any:

@@ -26,11 +26,15 @@ def group_name(cache: str, intent: str) -> str:
 class Cells:
     """`cells[name]` is a pass or summary variable by cell, and `cells.of_devices(name)` a device variable."""
 
-    def __init__(self, stores: Sequence[Store]) -> None:
+    def __init__(self, stores: Sequence[Store], every_trial: bool = False) -> None:
+        """Of a tuning run, whose trials are different loads, only its first winner counts, or else `every_trial`."""
         self.stores = stores
         self._cache: dict[str, Array] = {}
         self._tables: dict[str, list[dict[str, Array]]] = {}
         self._present = [store.read("status") != Status.NOT_RUN.value for store in stores]
+        for store, present in zip(stores, self._present, strict=True):
+            if not every_trial and np.isfinite(trials := store.read("trial")).any():
+                present &= trials == store.attributes.get("tuning", {}).get("reported_trial", 0)
         places = [np.nonzero(present) for present in self._present]
         self.store = np.concatenate([np.full(len(rows), index) for index, (rows, _) in enumerate(places)])
         self.row = np.concatenate([rows for rows, _ in places])

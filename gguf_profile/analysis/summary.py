@@ -15,6 +15,7 @@ from gguf_profile.analysis.operations import OperationRow, operation_rows
 from gguf_profile.analysis.places import DeviceRow, FleetRow, NodeRow, device_rows, fleet_rows, node_rows
 from gguf_profile.analysis.stragglers import Straggler, find_stragglers
 from gguf_profile.analysis.traced import TracedDevice, traced_devices
+from gguf_profile.analysis.tuning import Tuning, summarize_tuning
 from gguf_profile.plan import Kind, queues_copies
 from gguf_profile.store import Store
 
@@ -33,6 +34,7 @@ class Summary:
     model: dict[str, Any] | None
     config: dict[str, Any]
     trace: dict[str, Any] | None
+    tuning: Tuning | None
     verdict: str
     loads: list[Load]
     ceilings: list[Ceiling]
@@ -83,6 +85,7 @@ def summarize(stores: Sequence[Store]) -> Summary:
         trace=first.get("trace"),
         traced=traced_devices(cells) if cells.imported else [],
         functions=functions,
+        tuning=summarize_tuning(stores[0]) if len(stores) == 1 else None,
         verdict=verdict(case, findings),
         loads=loads,
         ceilings=list_ceilings(cells, rates),

@@ -2,13 +2,16 @@
 
 import contextlib
 import signal
+import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import gguf_profile
+from gguf_profile import tuner
 from gguf_profile.api import IncompleteRun, Interrupted, profiling
-from gguf_profile.cli.common import Teller, config_option, config_options, dashboard_option, json_option, show, width
+from gguf_profile.cli.common import F, Teller, config_option, config_options, dashboard_option, json_option, show, width
 from gguf_profile.errors import ProfileError
 
 if TYPE_CHECKING:
@@ -23,36 +26,71 @@ def _show_run(stored: "Run", as_json: bool, everything: bool = False) -> None:
     show(as_json, lambda: stored.summary, lambda: render(stored.summary, width(), everything))
 
 
+def _job_options(command: F) -> F:
+    for option in (
+        dashboard_option,
+        click.option("--scheduler", metavar="ADDRESS", help="Run on a Dask cluster that you already have."),
+        click.option("--cluster", metavar="DIR", help="Run on the cluster that `cluster start DIR` began."),
+        click.option("--overwrite", is_flag=True, help="Replace a store at -o, once this run has succeeded."),
+        click.option("-o", "--output", metavar="RUN.zarr", help="The store. Default: a new name in this folder."),
+    ):
+        command = option(command)
+    return command
+
+
+@contextlib.contextmanager
+def _showing_what_was_measured(as_json: bool) -> Iterator[None]:
+    try:
+        yield
+    except (IncompleteRun, Interrupted) as stopped:
+        if stopped.run:
+            _show_run(stopped.run, as_json)
+        raise ProfileError(str(stopped)) from None
+
+
+def _say_done(teller: Teller, stored: "Run") -> None:
+    marks = [] if stored.summary.gpu_measured else ["no GPU measured"]
+    marks += ["a sample"] if stored.summary.sample else []
+    teller.progress.say(f"Done{''.join(f', {mark}' for mark in marks)}. Stored in {stored.path}")
+
+
 @click.command()
 @click.argument("model", required=False)
 @click.option("--like", metavar="TRACE.zarr", help="Replay an imported trace: from MODEL, or else from generated data.")
-@click.option("-o", "--output", metavar="RUN.zarr", help="The store. Default: a new name in this folder.")
-@click.option("--overwrite", is_flag=True, help="Replace a store at -o, once this run has succeeded.")
+@_job_options
 @config_option
 @config_options()
-@click.option("--cluster", metavar="DIR", help="Run on the cluster that `cluster start DIR` began.")
-@click.option("--scheduler", metavar="ADDRESS", help="Run on a Dask cluster that you already have.")
-@dashboard_option
 @click.option("--hold", is_flag=True, help="Keep the dashboard up after the run, until Ctrl-C.")
 @json_option
 @click.pass_obj
 def run(teller: Teller, /, model: str | None, as_json: bool, hold: bool, **options: Any) -> None:
     """Replay a model's load, store the timings and report them."""
-    try:
-        with profiling(model, progress=teller.progress, **options) as stored:
-            _show_run(stored, as_json)
-            if hold:
-                with contextlib.suppress(KeyboardInterrupt):
-                    teller.progress.say("The dashboard stays up until Ctrl-C.")
-                    while True:
-                        signal.pause()
-    except (IncompleteRun, Interrupted) as stopped:
-        if stopped.run:
-            _show_run(stopped.run, as_json)
-        raise ProfileError(str(stopped)) from None
-    marks = [] if stored.summary.gpu_measured else ["no GPU measured"]
-    marks += ["a sample"] if stored.summary.sample else []
-    teller.progress.say(f"Done{''.join(f', {mark}' for mark in marks)}. Stored in {stored.path}")
+    with _showing_what_was_measured(as_json), profiling(model, progress=teller.progress, **options) as stored:
+        _show_run(stored, as_json)
+        if hold:
+            with contextlib.suppress(KeyboardInterrupt):
+                teller.progress.say("The dashboard stays up until Ctrl-C.")
+                while True:
+                    signal.pause()
+    _say_done(teller, stored)
+
+
+@click.command()
+@click.argument("model")
+@click.option("--budget", default="60s", show_default=True, metavar="TIME", help="The command ends within this time.")
+@_job_options
+@config_options(tuner.OPTIONS)
+@json_option
+@click.pass_obj
+def tune(teller: Teller, /, model: str, as_json: bool, **options: Any) -> None:
+    """Find the fastest way to load a model, and llama.cpp's best flags, by measuring.
+
+    It writes RUN.cold.toml and RUN.warm.toml, for `run --config`, beside the store.
+    """
+    with _showing_what_was_measured(as_json):
+        stored = tuner.tune(model, progress=teller.progress, spent_seconds=time.process_time(), **options)
+    _show_run(stored, as_json)
+    _say_done(teller, stored)
 
 
 @click.command()
@@ -83,4 +121,4 @@ def compare(base: str, new: str, max_slowdown: str | None, as_json: bool) -> int
     return _GATE_STATUS[comparison.gate]
 
 
-COMMANDS = (run, report, compare)
+COMMANDS = (run, tune, report, compare)

@@ -8,7 +8,7 @@ from gguf_profile.analysis.loads import Load
 from gguf_profile.analysis.operations import folded
 from gguf_profile.analysis.places import DeviceRow, NodeRow
 from gguf_profile.analysis.stats import Percentiles, Spread
-from gguf_profile.report import imported
+from gguf_profile.report import imported, tuning
 from gguf_profile.report.layout import UNKNOWN, paragraph, sections, shown, table
 from gguf_profile.report.model import describe_settings
 from gguf_profile.text import counted, listed, spans
@@ -20,6 +20,8 @@ MAX_FINDINGS = 2
 
 def render(summary: Summary, width: int = 100, everything: bool = False) -> str:
     """`everything` lists each finding with its advice, and lets the report run past one screen."""
+    if summary.tuning:
+        return tuning.render(summary, summary.tuning, heading(summary), width)
     return sections(
         [line for text in (summary.verdict, *heading(summary)) for line in paragraph(text, width)],
         *(imported.sections(summary, width) if summary.source == "import" else _tables(summary, width, everything)),
@@ -49,6 +51,7 @@ def _subject(summary: Summary) -> str:
     what = f"{model['name']} ({format_size(model['tensor_bytes'])})" if model else "Generated data"
     config = summary.config
     how = f"a replay of an imported trace, {config['schedule']}" if "like" in config else describe_settings(config)
+    how = "a tuning run" if summary.tuning else how
     return (
         f"{what} onto {counted(len(summary.devices), f'{summary.backend} device')}"
         f"{f' ({listed(names, 2)})' if names else ''} of {nodes}: {how}."
@@ -58,7 +61,7 @@ def _subject(summary: Summary) -> str:
 def heading(summary: Summary) -> list[str]:
     subject = imported.heading(summary) if summary.source == "import" else [_subject(summary)]
     lines = [*subject, no_gpu_notice(summary.backend, summary.gpu_measured)]
-    if summary.sample:
+    if summary.sample and not summary.tuning:
         lines.append("SAMPLE: only part of the model was loaded. A whole load may not keep this rate.")
     if not summary.complete:
         lines.append(f"INCOMPLETE: {summary.failure or 'the run was killed, ran out of disk, or is still going.'}")

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gguf_profile.errors import ProfileError
 from gguf_profile.output import FORMAT
 from gguf_profile.store.batch import arrays_of, count_chunks, together
-from gguf_profile.store.schema import DEVICE_VARIABLES, FORMAT_VERSION, MAX_OPS_PER_CHUNK, PASS_VARIABLES
+from gguf_profile.store.schema import FIXED_SIZES, FORMAT_VERSION, LAYOUT, MAX_OPS_PER_CHUNK
 
 
 class Store:
@@ -51,8 +51,9 @@ class Store:
         with self._reading():
             if name in self._arrays:
                 return np.asarray(self._array(name)[selection])
-            variable = (DEVICE_VARIABLES | PASS_VARIABLES)[name]
-            shape = (self.device_count,) if name in DEVICE_VARIABLES else (self.device_count, self.repeat_count)
+            variable, dimensions = LAYOUT[name]
+            sizes = {"device": self.device_count, "repeat": self.repeat_count, "op": self.op_count} | FIXED_SIZES
+            shape = [sizes[dimension] for dimension in dimensions]
             return np.asarray(np.full(shape, variable.fill, "T" if variable.dtype == "str" else None)[selection])
 
     def read_many(self, names: Sequence[str], selection: Any) -> list[NDArray[Any]]:

@@ -135,6 +135,21 @@ PACE_VARIABLES = {
 }
 
 
+FIXED_SIZES = {"kind": len(KINDS), "part": PARTS}
+LAYOUT = {
+    group + name: (variable, dimensions)
+    for group, variables, dimensions in (
+        ("", DEVICE_VARIABLES, ("device",)),
+        ("", OP_VARIABLES, ("device", "repeat", "op")),
+        ("", PASS_VARIABLES, ("device", "repeat")),
+        ("summary/", SUMMARY_VARIABLES, ("device", "repeat", "kind")),
+        ("summary/", PACE_VARIABLES, ("device", "repeat", "part")),
+    )
+    for name, variable in variables.items()
+}
+"""Each variable's path in the store, with its dimensions."""
+
+
 @dataclass(frozen=True)
 class Record:
     """One device's part in one pass. A variable that is left out is unknown."""

@@ -22,12 +22,13 @@ from gguf_profile.store.batch import arrays_of, count_chunks, together
 from gguf_profile.store.schema import (
     DEVICE_VARIABLES,
     DEVICES_PER_CHUNK,
+    FIXED_SIZES,
     FORMAT_VERSION,
     KINDS,
+    LAYOUT,
     MAX_OPS_PER_CHUNK,
     OP_VARIABLES,
     PACE_VARIABLES,
-    PARTS,
     PASS_VARIABLES,
     SUMMARY_VARIABLES,
     Column,
@@ -83,17 +84,19 @@ class Writer:
         zarr.create_group(self._root, path="summary")
         count = self._devices
         codes = {"kind": KINDS, "phase": [phase.name.lower() for phase in Phase], "function": ["padding", *functions]}
-        layouts = [
-            ("", OP_VARIABLES, {"op": 0}, (min(count, DEVICES_PER_CHUNK), 1, min(max(ops, 1), MAX_OPS_PER_CHUNK))),
-            ("", PASS_VARIABLES, {}, (count, 1)),
-            ("summary/", SUMMARY_VARIABLES, {"kind": len(KINDS)}, (count, 1, len(KINDS))),
-            ("summary/", PACE_VARIABLES, {"part": PARTS}, (count, 1, PARTS)),
-        ]
+        empty = {"device": count, "repeat": 0, "op": 0} | FIXED_SIZES
+        op_chunks = (min(count, DEVICES_PER_CHUNK), 1, min(max(ops, 1), MAX_OPS_PER_CHUNK))
         together(
             *(
-                self._array(group + name, variable, {"device": count, "repeat": 0} | more, chunks, codes.get(name))
-                for group, variables, more, chunks in layouts
-                for name, variable in variables.items()
+                self._array(
+                    name,
+                    variable,
+                    {dimension: empty[dimension] for dimension in dimensions},
+                    op_chunks if "op" in dimensions else tuple(empty[dimension] or 1 for dimension in dimensions),
+                    codes.get(name),
+                )
+                for name, (variable, dimensions) in LAYOUT.items()
+                if "repeat" in dimensions
             ),
             self._column("summary/kind", "kind", KINDS, Variable("str", "the kind of operation", "")),
             self._column("device", "device", range(count), Variable("int32", "the device's number", -1)),

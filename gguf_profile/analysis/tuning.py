@@ -1,0 +1,114 @@
+"""What a tuning run's trials show."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gguf_profile.analysis.cells import Array, Cells
+from gguf_profile.analysis.compare import compare_times
+from gguf_profile.analysis.stats import Spread, spread
+from gguf_profile.store import Store
+
+_KNOBS = ("pattern", "source", "staging", "chunk_size", "threads", "numa_bind", "load_mode", "environment")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One candidate against the first of its ranking, the default. `speedup` lies between `low` and `high`."""
+
+    trial: int
+    knobs: dict[str, Any]
+    n: int
+    seconds: Spread | None
+    delivered_gb_per_s: Spread | None
+    speedup: float | None
+    low: float | None
+    high: float | None
+
+    @property
+    def clearly_faster(self) -> bool:
+        return self.low is not None and self.low > 1
+
+
+@dataclass(frozen=True)
+class Result:
+    """`confirmed`: the winner was measured afresh on whole passes, interleaved with the default, and was faster."""
+
+    cache: str
+    stage: str
+    whole: bool
+    confirmed: bool
+    default: Entry
+    winner: Entry
+    llama_cpp: list[Entry]
+    """Fastest first, each against llama.cpp's default."""
+    llama_cpp_choice: Entry | None
+    """The fastest that is clearly faster than the default."""
+    llama_cpp_ties: list[Entry]
+    """Those that the noise does not part from the fastest."""
+
+
+@dataclass(frozen=True)
+class Tuning:
+    trials: int
+    passes: int
+    options: dict[str, Any]
+    results: list[Result]
+
+
+class _Trials:
+    def __init__(self, store: Store) -> None:
+        self.table, self.cells = store.table("trials"), Cells([store], every_trial=True)
+
+    def passes(self, trial: int) -> list[Array]:
+        cells = self.cells
+        return [own for own in cells.passes if cells["trial"][own[0]] == trial and cells.done[own].all()]
+
+    def figures(self, trial: int) -> tuple[list[float], list[float]]:
+        """Each pass's seconds, and its seconds per GB delivered."""
+        seconds = [float(np.nanmax(self.cells["load_ns"][own])) / 1e9 for own in self.passes(trial)]
+        sizes = [float(self.cells.copied_bytes[own].sum()) / 1e9 for own in self.passes(trial)]
+        return seconds, [time / size for time, size in zip(seconds, sizes, strict=True)]
+
+    def entry(self, trial: int, against: int) -> Entry:
+        seconds, paces = self.figures(trial)
+        change = compare_times("", paces, self.figures(against)[1], None)
+        gains = [
+            None if gain is None or trial == against else 1 + gain for gain in (change.change, change.low, change.high)
+        ]
+        values = {name: self.table[name].tolist()[trial] for name in _KNOBS}
+        knobs = {
+            name: value if isinstance(value, str) else bool(value) if name == "numa_bind" else int(value)
+            for name, value in values.items()
+            if value != "" and not (isinstance(value, float) and np.isnan(value))
+        }
+        return Entry(trial, knobs, len(paces), spread(seconds), spread([1 / pace for pace in paces]), *gains)
+
+
+def summarize_tuning(store: Store) -> Tuning | None:
+    if not (about := store.attributes.get("tuning")):
+        return None
+    trials = _Trials(store)
+    results = [_result(trials, cache, numbers) for cache, numbers in about["winners"].items()]
+    return Tuning(len(trials.table["stage"]), len(trials.cells.passes), about["options"], results)
+
+
+def _result(trials: _Trials, cache: str, numbers: Mapping[str, Any]) -> Result:
+    table = trials.table
+    winner, default = (trials.entry(numbers[name], numbers["default"]) for name in ("winner", "default"))
+    rows = np.flatnonzero((table["stage"] == "llama.cpp") & (table["cache"] == cache)).tolist()
+    ranked = [entry for row in rows if (entry := trials.entry(row, rows[0])).delivered_gb_per_s]
+    ranked.sort(key=lambda entry: -(entry.speedup or 1))
+    return Result(
+        cache=cache,
+        stage=str(table["stage"][winner.trial]),
+        whole=numbers["whole"],
+        confirmed=numbers["whole"] and str(table["stage"][winner.trial]) != "search" and winner.clearly_faster,
+        default=default,
+        winner=winner,
+        llama_cpp=ranked,
+        llama_cpp_choice=next((entry for entry in ranked if entry.clearly_faster), None),
+        llama_cpp_ties=[entry for entry in ranked[1:] if not trials.entry(ranked[0].trial, entry.trial).clearly_faster],
+    )
