@@ -115,4 +115,4 @@ def slow_disk(cgroup):
 
 @pytest.fixture
 def sparse_model(tmp_path):
-    return lambda size: write_sparse(tmp_path / "sparse.gguf", size)
+    return lambda size, **more: write_sparse(tmp_path / "sparse.gguf", size, **more)

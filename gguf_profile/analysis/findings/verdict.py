@@ -28,8 +28,8 @@ def verdict(case: Case, findings: Sequence[Finding]) -> str:
     if top := next((finding for finding in findings if finding.seconds and finding.id != "noisy"), None):
         which = f"; the {top.cache} one is" if len(timed) > 1 and top.gain else ","
         gain = f" ({top.gain} gain: {'' if top.gain == 'measured' else 'up to '}{format_seconds(top.seconds or 0)})"
-        most = (top.seconds or 0) >= 0.4 * timed.get(top.cache or "", 0)
-        return f"{opening}{which} {'limited' if most else 'slowed'} by {top.cause}. Next: {top.advice}{gain if top.gain else ''}."
+        verb = "limited" if (top.seconds or 0) >= 0.4 * timed.get(top.cache or "", 0) else "slowed"
+        return f"{opening}{which} {verb} by {top.cause}. Next: {top.advice}{gain if top.gain else ''}."
     slowest = max(timed, key=timed.__getitem__)
     if (bound := case.loads[slowest].bound) is None:
         step = (
