@@ -182,6 +182,12 @@ def test_node_cut_off_is_named_and_rejoins(fabric, mid_pass, model):
     assert hosts(fabric.run(model.path, *ONE_PASS, "--devices", 2).json) == ["node1", "node2"]
 
 
+def test_worker_whose_copy_hangs_is_replaced(fabric, model, standin):
+    fabric.join(1, env=standin.env(1, faults=f"hang hipMemcpyWithStream 0 {INIT_COPIES + len(model.tensors) + 1} 0"))
+    assert "no progress" in fabric.run(model.path, "--stall-timeout", "3s", status=1).error
+    assert fabric.run(model.path, *ONE_PASS, "--devices", 1).json["complete"]
+
+
 def test_scheduler_killed(fabric, mid_pass, model, cli):
     run = mid_pass()
     fabric.scheduler.kill()

@@ -21,8 +21,8 @@ from gguf_profile.text import counted
 from gguf_profile.units import GIB, KIB, MIB, format_size
 
 # Threads and read sizes: a local SSD likes the first, and striped or remote storage the deeper second.
-_DIRECT = ((8, 2 * MIB), (16, 4 * MIB))
-_BUFFERED = (8, 8 * MIB)
+_DIRECT = ((8, 2 * MIB), (32, MIB))
+_BUFFERED = (8, 4 * MIB)
 _CACHED_BYTES = 512 * KIB
 _MAX_CACHE_THREADS = 16
 _MAX_CACHED_BYTES = 4 * GIB

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from gguf_profile.ceilings import Rate
+from gguf_profile.ceilings.links import BUFFER_BYTES
+from gguf_profile.errors import ProfileError
 from gguf_profile.plan import Ranges
 from gguf_profile.store import Column
 from gguf_profile.tasks import probes
@@ -13,7 +15,7 @@ from gguf_profile.tasks.evidence import link_facts
 from gguf_profile.tasks.fleet import Arguments
 from gguf_profile.tasks.messages import Planned
 from gguf_profile.tasks.preflight import Deployment
-from gguf_profile.tasks.roster import by_node
+from gguf_profile.tasks.roster import by_node, by_worker
 
 # What the user is promised, and the part of it that is spent measuring. The rest is for messages and set-up.
 _PROMISED_SHARE, _PROMISED_SECONDS = 0.2, 2.0
@@ -32,6 +34,12 @@ def measure_ceilings(
     """The store's table. `ranges` is what each node loaded; `cold`, whether the run may evict the model."""
     seconds = min(_SPENT * max(_PROMISED_SECONDS, _PROMISED_SHARE * run_seconds), _MOST_SECONDS)
     nodes = by_node(deployment.seats)
+    for node, seats in nodes.items():
+        plans = [planned[address] for address in by_worker(seats)]
+        if sum(plan.host_bytes for plan in plans) + (len(seats) + 1) * BUFFER_BYTES > min(
+            plan.room.bytes for plan in plans
+        ):
+            raise ProfileError(f"{node} has no RAM to spare for their buffers.")
     cpus = {
         seats[0].address: {cpu for seat in seats for cpu in deployment.opened[seat.address].cpus}
         for seats in nodes.values()

@@ -68,8 +68,14 @@ def run_job(
             if config.ceilings:
                 progress.say("Measuring the ceilings.")
                 ranges = {node: passes.node_ranges(seats) for node, seats in by_node(deployment.seats).items()}
-                table = measure_ceilings(deployment, planned, ranges, time.monotonic() - begun, "cold" in intents)
-                recorder.writer.write_table("ceilings", "ceiling", table)
+                try:
+                    table = measure_ceilings(deployment, planned, ranges, time.monotonic() - begun, "cold" in intents)
+                except ProfileError as error:
+                    # The passes stand without ceilings, unless a worker is lost or the user has interrupted.
+                    deployment.fleet.check()
+                    recorder.note(f"The ceilings were not measured: {error}")
+                else:
+                    recorder.writer.write_table("ceilings", "ceiling", table)
             return recorder.writer.finish(), None
         except ProfileError as error:
             if recorder.writer.discard_if_empty():

@@ -24,7 +24,7 @@ NODE_VARIABLE = "GGUF_PROFILE_NODE"
 """Set, to the node's name, in the workers that this package starts."""
 DISMISSED = 3
 """The exit status of a worker whose scheduler was stopped on purpose."""
-_CLOSE_SECONDS = 5
+_CLOSE_SECONDS, _FREE_SECONDS = 5, 60
 
 
 class _Tenancy:
@@ -35,6 +35,7 @@ class _Tenancy:
         self.worker, self.run, self.lease = worker, run, lease
         self.session = Session()
         self.running = threading.Lock()
+        self.leaving = False
         self.step = ""
         self.thread: int | None = None
         self.steps_begun = 0
@@ -75,7 +76,10 @@ def _kernel_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
-def identify(dask_worker: Worker) -> Identity:
+def identify(dask_worker: Worker) -> Identity | None:
+    """None while the worker is still clearing up after the run before, which may yet end its process."""
+    if _tenancies:
+        return None
     memory = dask_worker.memory_manager
     fraction = memory.memory_pause_fraction or dask.config.get("distributed.worker.memory.terminate")
     intervals = {
@@ -103,15 +107,13 @@ def identify(dask_worker: Worker) -> Identity:
 def enter(run: str) -> None:
     """The lease task."""
     worker = get_worker()
-    for stale in list(_tenancies):
-        asyncio.run_coroutine_threadsafe(leave(stale), worker.loop.asyncio_loop).result()  # type: ignore[attr-defined]
     _tenancies[run] = tenancy = _Tenancy(worker, run, worker.get_current_task())
     worker.metrics = {**worker.metrics, METRIC: tenancy.pulse}
 
 
 def perform(run: str, step: str, method: Callable[..., object], *arguments: object) -> object:
     """Every other task. A process that has replaced a dead worker has no tenancy, so none runs twice."""
-    if (tenancy := _tenancies.get(run)) is None:
+    if (tenancy := _tenancies.get(run)) is None or tenancy.leaving:
         return Failure("its worker was restarted")
     with tenancy.running:
         tenancy.step, tenancy.thread = step, threading.get_native_id()
@@ -139,14 +141,20 @@ def release(run: str, start_ns: int) -> None:
 
 
 async def leave(run: str) -> None:
-    if (tenancy := _tenancies.pop(run, None)) is None:
+    if (tenancy := _tenancies.get(run)) is None or tenancy.leaving:
         return
-    worker = tenancy.worker
+    tenancy.leaving, worker = True, tenancy.worker
     worker.metrics = {name: metric for name, metric in worker.metrics.items() if name != METRIC}
     tenancy.session.stop()
-    if await asyncio.to_thread(tenancy.running.acquire, timeout=_CLOSE_SECONDS):
-        await asyncio.to_thread(tenancy.session.close)
-    elif NODE_VARIABLE in os.environ:
+    try:
+        if await asyncio.to_thread(tenancy.running.acquire, timeout=_CLOSE_SECONDS):
+            await asyncio.wait_for(asyncio.to_thread(tenancy.session.close), _FREE_SECONDS)
+            return
+    except TimeoutError:
+        pass
+    finally:
+        del _tenancies[run]
+    if NODE_VARIABLE in os.environ:
         # A call that hangs cannot be ended from inside the process. Its launcher starts another.
         os._exit(1)
 
