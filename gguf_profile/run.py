@@ -2,20 +2,25 @@
 
 import json
 import os
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gguf_profile.analysis import Comparison, Summary, compare_runs, summarize
+from gguf_profile.analysis.breakdowns import Breakdown, break_down
+from gguf_profile.analysis.cells import Cells
+from gguf_profile.analysis.charts import chart
 from gguf_profile.errors import ProfileError, UsageError
-from gguf_profile.report import terminal
+from gguf_profile.report import html, terminal
 from gguf_profile.report.layout import to_json
 from gguf_profile.store import Store
 from gguf_profile.units import parse_percent
 
 if TYPE_CHECKING:
     import xarray
+
+    from gguf_profile.report.plots import Plots
 
 
 class Run:
@@ -47,12 +52,35 @@ class Run:
         """What `report` prints."""
         return terminal.render(self.summary, width)
 
+    def breakdown(self, by: str) -> list[Breakdown]:
+        """Bytes and time by "layer", "role" or "type", in the median pass of each cache state."""
+        return break_down(Cells(self.stores), by)
+
+    def plots(self, devices: Sequence[int] | None = None) -> "Plots":
+        """The figures of the HTML report. `devices` chooses those of `timeline`, which then has more detail."""
+        from gguf_profile.report.plots import Plots
+
+        return Plots(self.summary, chart(Cells(self.stores), self.summary, devices))
+
+    def html_maker(self) -> Callable[[], str]:
+        """A function that gives the HTML report. It can be pickled, and needs no store."""
+        return partial(html.render, self.summary, chart(Cells(self.stores), self.summary))
+
+    def write_html(self, path: str | os.PathLike[str]) -> Path:
+        """What `report --html` does. It replaces no file but an earlier report."""
+        place = html.check_place(path)
+        html.write(place, self.html_maker()())
+        return place
+
     def dataset(self, group: str | None = None) -> "xarray.Dataset":
         """The store, or a subgroup such as "tensors", read lazily."""
         import xarray
 
         opened: xarray.Dataset = xarray.open_zarr(self.path, group=group)
         return opened
+
+    def _repr_html_(self) -> str:
+        return html.fragment(self.summary)
 
     def __repr__(self) -> str:
         return f"open_run({', '.join(repr(str(store.path)) for store in self.stores)})"

@@ -1,0 +1,85 @@
+"""The report as one HTML file that needs no network, and as a fragment for a notebook."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from markupsafe import Markup
+
+from gguf_profile.analysis import Summary
+from gguf_profile.analysis.charts import Charts
+from gguf_profile.errors import ProfileError
+from gguf_profile.markup import templates
+from gguf_profile.report import terminal
+
+_MARK = b'<!DOCTYPE html>\n<html lang="en" data-generator="gguf-profile">'
+_WIDTH = 110
+
+
+def render(summary: Summary, charts: Charts) -> str:
+    # Bokeh is slow to import, and a run that nobody looks at must not pay for it.
+    from bokeh.embed import components
+    from bokeh.resources import Resources
+
+    from gguf_profile.report.plots import Plots
+
+    plots = Plots(summary, charts)
+    figures: dict[str, Any] = {
+        "timeline": plots.timeline(),
+        "heat_map": plots.heat_map(),
+        "rate_by_size": plots.rate_by_size(),
+        "rate_by_bytes_loaded": plots.rate_by_bytes_loaded(),
+        **{by: plots.breakdown(by) for by in dict.fromkeys(one.by for one in charts.breakdowns) or ["layer"]},
+        "topology": plots.topology(),
+    } | ({"fleet_timeline": plots.fleet_timeline()} if charts.fleet_timelines else {})
+    for name, figure in figures.items():
+        figure.name = name
+    script, places = components(figures)
+    bokeh = Resources(mode="inline", components=["bokeh"], log_level="warn").render_js()
+    embedded = {name: Markup(place) for name, place in places.items()}
+    return _fill("report.html", summary, plots=embedded, scripts=Markup(bokeh + script))
+
+
+def fragment(summary: Summary) -> str:
+    """With no script, so that a saved notebook stays small and shows it untrusted."""
+    return _fill("notebook.html", summary)
+
+
+def _fill(template: str, summary: Summary, **more: Any) -> str:
+    subject, *warnings = terminal.heading(summary)
+    findings = [(finding, terminal.finding_stake(finding)) for finding in summary.findings]
+    lines = terminal.render(summary, _WIDTH, everything=not summary.findings[terminal.MAX_ROWS :]).splitlines()
+    page = templates.get_template(template)
+    return page.render(summary=summary, subject=subject, warnings=warnings, findings=findings, lines=lines, **more)
+
+
+def check_place(path: str | os.PathLike[str]) -> Path:
+    place = Path(os.path.realpath(Path(path).expanduser()))
+    try:
+        if not place.exists():
+            return place
+        if place.is_file():
+            with place.open("rb") as file:
+                if file.read(len(_MARK)) == _MARK:
+                    return place
+    except OSError as error:
+        raise _write_error(place, error) from None
+    raise ProfileError(f"{place} exists and is not a gguf-profile report, so it is kept. Choose another --html.")
+
+
+def write(place: Path, page: str) -> None:
+    """An earlier report stays whole until the new one is."""
+    draft = place.with_name(f".gguf-profile-{os.urandom(4).hex()}.html")
+    try:
+        place.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_text(page, "utf-8")
+            draft.replace(check_place(place))
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise _write_error(place, error) from None
+
+
+def _write_error(place: Path, error: OSError) -> ProfileError:
+    return ProfileError(f"Cannot write {place}: {error.strerror}. Choose another --html.")
