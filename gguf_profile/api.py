@@ -122,10 +122,15 @@ class Where:
         with contextlib.ExitStack() as stack:
             with _interruptible() as interrupt:
                 client = stack.enter_context(self._connected(config, progress, interrupt))
+                from gguf_profile.tasks.dashboard import page_kept
+
+                publish = stack.enter_context(page_kept(client))
                 stored, error = job(client, interrupt)
             from gguf_profile.run import open_run
 
             run = open_run(stored)
+            if not interrupt.name:
+                publish(run.html_maker())
             if error:
                 message = f"{error} What was measured is in {stored}."
                 raise Interrupted(message, run) if interrupt.name else IncompleteRun(message, run)

@@ -13,6 +13,7 @@ from gguf_profile import tuner
 from gguf_profile.api import IncompleteRun, Interrupted, profiling
 from gguf_profile.cli.common import F, Teller, config_option, config_options, dashboard_option, json_option, show, width
 from gguf_profile.errors import ProfileError
+from gguf_profile.text import printable
 
 if TYPE_CHECKING:
     from gguf_profile.run import Run
@@ -96,11 +97,23 @@ def tune(teller: Teller, /, model: str, as_json: bool, **options: Any) -> None:
 @click.command()
 @click.argument("stores", metavar="RUN.zarr...", nargs=-1, required=True)
 @click.option("--all", "everything", is_flag=True, help="Show every finding and kind of call, past one screen.")
+@click.option("--by", metavar="layer|role|type", help="Show bytes and time by layer, tensor role or quantization type.")
+@click.option("--html", metavar="FILE.html", help="Also write the report, with plots, as one file that works offline.")
 @json_option
-def report(stores: tuple[str, ...], everything: bool, as_json: bool) -> int:
+def report(stores: tuple[str, ...], everything: bool, by: str | None, html: str | None, as_json: bool) -> int:
     """Report a stored run, or several as one. Exits 1 if any is incomplete."""
     stored = gguf_profile.open_run(*stores)
-    _show_run(stored, as_json, everything)
+    breakdowns = None if by is None else stored.breakdown(by)
+    written = None if html is None else stored.write_html(html)
+    if breakdowns is None:
+        _show_run(stored, as_json, everything)
+    else:
+        from gguf_profile.report.breakdowns import as_object, render
+
+        summary = stored.summary
+        show(as_json, lambda: as_object(summary, breakdowns), lambda: render(summary, breakdowns, width()))
+    if written:
+        click.echo(f"Wrote {printable(written)}", err=True)
     return 0 if stored.complete else 1
 
 

@@ -30,7 +30,7 @@ from distributed.versions import get_versions
 from gguf_profile.devices import open_backend
 from gguf_profile.devices.choice import offered_devices
 from gguf_profile.errors import ProfileError
-from gguf_profile.tasks import hub, probes  # noqa: F401  (probes: loaded once here, not in every worker)
+from gguf_profile.tasks import dashboard_page, hub, probes  # noqa: F401  (probes: loaded once here, not in every worker)
 from gguf_profile.tasks.local import Keys, Launch, as_message, checked
 from gguf_profile.tasks.messages import NODES_TOPIC
 from gguf_profile.tasks.worker import DISMISSED, NODE_VARIABLE, dismiss
@@ -120,11 +120,12 @@ async def _schedule(launch: Launch, security: Security, tell: Tell) -> None:
         dashboard=True,
         dashboard_address=launch.dashboard,
     ) as scheduler:
+        dashboard_page.install(scheduler, lasting=True)
         host, port = scheduler.http_server.address, scheduler.http_server.port
         host = f"[{host}]" if ":" in host else host
         stopping = asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, stopping.set)
-        tell({"address": scheduler.address, "dashboard": f"http://{host}:{port}/status"})
+        tell({"address": scheduler.address, "dashboard": f"http://{host}:{port}/{dashboard_page.PAGE}"})
         await asyncio.wait(
             map(asyncio.create_task, (stopping.wait(), scheduler.finished())), return_when="FIRST_COMPLETED"
         )

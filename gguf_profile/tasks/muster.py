@@ -57,7 +57,9 @@ def find_workers(fleet: Fleet, config: Config, progress: Progress) -> tuple[Node
         missing = [
             f"{name} ({here[name]} of {count} workers)" for name, count in announced.items() if here[name] < count
         ]
-        missing += [f"{address} (busy, or unreachable there)" for address in beats.keys() - known.keys() if not announced]
+        missing += [
+            f"{address} (busy, or unreachable there)" for address in beats.keys() - known.keys() if not announced
+        ]
         unmatched = [name for name in config.nodes or () if not any(matches(node, [name]) for node in everyone)]
         joining = any(0 < here[name] < count for name, count in announced.items())
         if not unmatched and (here.total() >= config.devices if config.devices else nodes and not joining):

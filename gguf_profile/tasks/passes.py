@@ -15,7 +15,7 @@ from gguf_profile.errors import ProfileError
 from gguf_profile.plan import Ranges, merge_ranges, range_bytes
 from gguf_profile.progress import Progress
 from gguf_profile.replay.cache import cache_label, common_label
-from gguf_profile.tasks import hub, worker
+from gguf_profile.tasks import dashboard, hub, worker
 from gguf_profile.tasks.barrier import start_together
 from gguf_profile.tasks.fleet import Fleet, SchedulerLost
 from gguf_profile.tasks.messages import Ended, Failure, Planned, Residency
@@ -74,13 +74,16 @@ class Passes:
         self._progress = progress
         self._ranges = {address: plan.ranges for address, plan in planned.items()}
         self._bytes = {address: plan.copied_bytes for address, plan in planned.items()}
+        dashboard.begin(deployment, config, planned)
 
     def measure(self, seats: Sequence[Seat], intent: str, number: int, total: int) -> Pass:
         """Raises LeftOut. A failure once the pass has started is returned in it, with all that was saved."""
         resident = self._make_cold(seats) if intent == "cold" else self._make_warm(seats)
         label = common_label(map(cache_label, resident.values()))
         self._progress.begin_pass(number, total, label, sum(self._bytes[address] for address in by_worker(seats)))
+        dashboard.begin_pass(self._fleet, seats, number, total, label)
         measured = self._load(Pass(self._fleet, seats, intent, resident), f"load {label}", self._config.verify)
+        dashboard.end_pass(self._fleet, label, not measured.error, measured.ended)
         if measured.error:
             self._progress.end_pass("cut short")
         else:
