@@ -43,13 +43,12 @@ class HostDevice:
         return total if keep_all else min(total, WINDOW_BYTES)
 
     def reserve(self, allocations: list[int], keep_all: bool) -> None:
-        self.close()
+        if (size := self.host_bytes(allocations, keep_all)) != self._window_bytes:
+            self.close()
+            if size:
+                self._window = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE)
+                self._base, self._window_bytes = address_of(self._window), size
         self._reserved_bytes = self.host_bytes(allocations, keep_all=True)
-        self._window_bytes = self.host_bytes(allocations, keep_all)
-        if self._window_bytes:
-            flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE
-            self._window = mmap.mmap(-1, self._window_bytes, flags)
-            self._base = address_of(self._window)
 
     def allocate(self, size: int) -> int:
         address = self._next
@@ -104,6 +103,9 @@ class HostDevice:
 
     wait_event = destroy_event = record_event
 
+    def stopwatch(self, copies: int) -> None:
+        return None
+
     def pin(self, size: int) -> int:
         """Plain memory, whose pages the first read into it faults in."""
         memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
@@ -135,7 +137,7 @@ class HostBackend:
             "unpin": "munmap",
             **dict.fromkeys(("copy", "copy_and_wait", "copy_blocking", "copy_async"), "memmove"),
             **dict.fromkeys(("fill_async", "fill_and_wait", "fill_blocking"), "memset"),
-            **dict.fromkeys(("select", "synchronize"), "nothing"),
+            **dict.fromkeys(("select", "synchronize", "register"), "nothing"),
             **dict.fromkeys(("create_event", "record_event", "wait_event", "destroy_event"), "nothing"),
         }
 

@@ -33,8 +33,19 @@ class DeviceInfo:
     """The best that the card could do in any slot."""
 
 
+class Stopwatch(Protocol):
+    """Times one thread's copies by the device's own clock."""
+
+    def copy_async(self, destination: int, source: int, size: int) -> None: ...
+
+    def durations_ns(self) -> list[float]:
+        """Of the copies so far, all of which must have arrived."""
+
+    def close(self) -> None: ...
+
+
 class Device(Protocol):
-    """One device with one stream. A failed call raises DeviceError."""
+    """One device with one stream, which threads may share. A failed call raises DeviceError."""
 
     def select(self) -> None:
         """Make this the calling thread's device, as every other method expects."""
@@ -86,6 +97,9 @@ class Device(Protocol):
         """Wait for what was queued before the event was last recorded, if it ever was."""
 
     def destroy_event(self, event: Any) -> None: ...
+
+    def stopwatch(self, copies: int) -> Stopwatch | None:
+        """For that many copies. None where the device has no clock."""
 
     def pin(self, size: int) -> int:
         """Allocate pinned host memory, which begins on a page."""

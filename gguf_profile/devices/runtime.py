@@ -1,6 +1,7 @@
 """What HIP and CUDA share: their Python bindings differ in little but a prefix."""
 
 import contextlib
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,7 @@ class GpuDevice:
         self._memset_async: Callable[..., Any] = runtime["MemsetAsync"]
         self._record: Callable[..., Any] = runtime["EventRecord"]
         self._wait: Callable[..., Any] = runtime["EventSynchronize"]
+        self._queueing = threading.Lock()
         runtime.call("SetDevice", ordinal)
         (self._stream,) = runtime.call("StreamCreateWithFlags", runtime["StreamNonBlocking"])
 
@@ -118,6 +120,9 @@ class GpuDevice:
     def destroy_event(self, event: Any) -> None:
         self._runtime.call("EventDestroy", event)
 
+    def stopwatch(self, copies: int) -> "EventStopwatch":
+        return EventStopwatch(self, self._runtime, self._queueing, copies)
+
     def pin(self, size: int) -> int:
         return int(self._runtime.call(self._PIN, size, self._runtime[self._PIN + "Default"])[0])
 
@@ -132,6 +137,31 @@ class GpuDevice:
 
     def close(self) -> None:
         self._runtime.call("StreamDestroy", self._stream)
+
+
+class EventStopwatch:
+    """Puts a timing event on each side of a copy. `queueing` keeps other threads' copies from coming between them."""
+
+    def __init__(self, device: GpuDevice, runtime: Runtime, queueing: threading.Lock, copies: int) -> None:
+        self._device, self._runtime, self._queueing = device, runtime, queueing
+        self._events = [runtime.call("EventCreateWithFlags", runtime["EventDefault"])[0] for _ in range(2 * copies)]
+        self._used = 0
+
+    def copy_async(self, destination: int, source: int, size: int) -> None:
+        device, before, after = self._device, self._events[self._used], self._events[self._used + 1]
+        with self._queueing:
+            device.record_event(before)
+            device.copy_async(destination, source, size)
+            device.record_event(after)
+        self._used += 2
+
+    def durations_ns(self) -> list[float]:
+        pairs = zip(self._events[: self._used : 2], self._events[1 : self._used : 2], strict=True)
+        return [round(self._runtime.call("EventElapsedTime", *pair)[0] * 1e6) for pair in pairs]
+
+    def close(self) -> None:
+        while self._events:
+            self._device.destroy_event(self._events.pop())
 
 
 def function_names(prefix: str) -> dict[str, str]:
@@ -149,6 +179,7 @@ def function_names(prefix: str) -> dict[str, str]:
         "destroy_event": f"{prefix}EventDestroy",
         "pin": f"{prefix}HostAlloc",
         "unpin": f"{prefix}FreeHost",
+        "register": f"{prefix}HostRegister",
     }
 
 

@@ -1,6 +1,7 @@
 """Pure functions: a model, settings and a node's devices give the table of operations that loads it."""
 
 from gguf_profile.plan.arrivals import arrivals
+from gguf_profile.plan.knobs import prefers_direct
 from gguf_profile.plan.node import Node
 from gguf_profile.plan.notes import FIT_REMEDY, SPLIT_INSTEAD
 from gguf_profile.plan.opening import through_page_cache
@@ -9,6 +10,7 @@ from gguf_profile.plan.planner import Plan, plan_load, require_tensors
 from gguf_profile.plan.preview import Contents, Preview, preview_load
 from gguf_profile.plan.ranges import Ranges, file_ranges, merge_ranges, range_bytes
 from gguf_profile.plan.settings import Settings, queues_copies, settled, with_pattern_defaults
+from gguf_profile.plan.tables import Tables, source_of
 
 __all__ = [
     "COPIES",
@@ -27,17 +29,20 @@ __all__ = [
     "Preview",
     "Ranges",
     "Settings",
+    "Tables",
     "arrivals",
     "file_ranges",
     "joined",
     "merge_ranges",
     "plan_load",
+    "prefers_direct",
     "preview_load",
     "queues_copies",
     "range_bytes",
     "require_tensors",
     "rows",
     "settled",
+    "source_of",
     "through_page_cache",
     "with_pattern_defaults",
 ]

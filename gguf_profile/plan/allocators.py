@@ -38,9 +38,9 @@ def lay_out(allocator: str, model: Model, parts: Parts, device: int) -> Layout:
         setup = rows(Call.ALLOCATE, len(first), device=device, allocation=allocation[first], bytes=segments)
         return Layout(allocation, offset, setup, first)
 
-    pads = zeros if allocator == "tensor" else _pads(model, parts, quantized_only=allocator == "buffer")
+    pads = zeros if allocator in ("tensor", "packed") else _pads(model, parts, quantized_only=allocator == "buffer")
     sizes, padded = parts.bytes + pads, np.flatnonzero(pads)
-    if allocator == "buffer":
+    if allocator in ("buffer", "packed"):
         sizes += -sizes % _TENSOR_ALIGNMENT
         allocation, offset, fill, before = zeros, sizes.cumsum() - sizes, Call.FILL_AND_WAIT, None
         allocations = rows(Call.ALLOCATE, 1, device=device, allocation=0, bytes=sizes.sum())

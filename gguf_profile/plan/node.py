@@ -15,6 +15,10 @@ class Node:
     total_bytes: Sequence[int | None] = ()
     block_bytes: int | None = 4096
     """What direct reads of the model are aligned to. None: its filesystem refuses them."""
+    cpus: int = 1
+    """Those that each worker has to itself during a pass."""
+    cpu_copies: bool = False
+    """Whether the devices are RAM, so that a CPU makes each copy."""
 
     def numbers(self, count: int) -> list[int]:
         """The N of each device's name, ROCmN or CUDAN: its ordinal, or its place where those do not tell them apart."""

@@ -11,6 +11,7 @@ from gguf_profile.plan.vocabulary import FITTING, NAMES_MODEL
 from gguf_profile.units import format_size
 
 FIT_REMEDY = "Take a sample with --max-bytes, or keep some of the model on the host with -ngl or --cpu-moe."
+BY_PASS = "This is a pass with buffered reads. One with direct reads may cut its copies at other places."
 SPLIT_INSTEAD = "Replicas of the model do not fit the devices, so it is split by layers (--split-mode layer)."
 
 
@@ -38,7 +39,8 @@ def plan_notes(model: Model, settings: Settings, node: Node, count: int, host_by
         yield (
             "Direct reads bypass the page cache, so warm passes read storage too."
             if node.block_bytes
-            else "The model's filesystem refuses direct reads, so it is read as with -lm none, as llama.cpp would."
+            else "The model's filesystem refuses direct reads, so it is read buffered, as llama.cpp too would read it."
         )
     if settings.load_mode == "mmap" and pattern.populate and settings.time_limit:
-        yield "To let --time-limit stop it, the mapping is populated before each copy, not all at once as in llama.cpp."
+        when = "before each copy" if settings.staging == "none" else "as it is read"
+        yield f"To let --time-limit stop it, the mapping is populated {when}, not all at once as in llama.cpp."

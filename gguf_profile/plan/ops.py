@@ -55,20 +55,32 @@ class Call(IntEnum):
     RECORD_EVENT = 22
     WAIT_EVENT = 23
     DESTROY_EVENT = 24
+    STAGE = 25
+    """Like `READ`, from the mapping."""
+    START_THREADS = 26
+    """Starts every lane but the first, in which it stands."""
+    MAP_RING = 27
+    """Maps the lane's ring, and faults in this worker's part of it."""
+    REGISTER = 28
+    MEET = 29
+    """Waits until the same lane of each worker that shares the ring has come as far."""
 
 
 _CALLS = {
     Kind.ALLOC: (Call.ALLOCATE,),
     Kind.COPY: (Call.COPY, Call.COPY_AND_WAIT, Call.COPY_BLOCKING, Call.COPY_ASYNC),
-    Kind.READ: (Call.READ,),
+    Kind.READ: (Call.READ, Call.STAGE),
     Kind.MAP: (Call.MAP, Call.POPULATE),
     Kind.OPEN: (Call.OPEN, Call.OPEN_DIRECT),
     Kind.MEMSET: (Call.FILL_AND_WAIT, Call.FILL_BLOCKING),
-    Kind.WAIT: (Call.SYNCHRONIZE, Call.WAIT_EVENT),
-    Kind.PIN: (Call.PIN,),
+    Kind.WAIT: (Call.SYNCHRONIZE, Call.WAIT_EVENT, Call.MEET),
+    Kind.PIN: (Call.PIN, Call.MAP_RING, Call.REGISTER),
     Kind.FREE: (Call.UNPIN, Call.HEAP_FREE, Call.DESTROY_EVENT),
     Kind.COPY_OTHER: (Call.KEEP,),
-    Kind.OTHER: (Call.SELECT, Call.ADVISE_SEQUENTIAL, Call.HEAP_ALLOCATE, Call.CREATE_EVENT, Call.RECORD_EVENT),
+    Kind.OTHER: (
+        *(Call.SELECT, Call.ADVISE_SEQUENTIAL, Call.HEAP_ALLOCATE, Call.CREATE_EVENT, Call.RECORD_EVENT),
+        Call.START_THREADS,
+    ),
 }
 _KINDS = {call: kind for kind, calls in _CALLS.items() for call in calls}
 KIND_OF_CALL = np.array([Kind.PADDING, *(_KINDS[call] for call in Call)], np.uint8)
@@ -91,8 +103,9 @@ OP = np.dtype(
         ("offset_in_tensor", np.int64),
         ("file_offset", np.int64),
         ("device_offset", np.int64),  # from the start of the allocation
-        ("buffer", np.int32),  # host memory that the thread holds, and its event; a copy with none reads the mapping
+        ("buffer", np.int32),  # host memory that the lane holds, and its event; a copy with none reads the mapping
         ("buffer_offset", np.int64),
+        ("lane", np.int16),  # the thread; a table holds its lanes one after another
     ]
 )
 Ops = NDArray[np.void]
@@ -100,7 +113,7 @@ Ops = NDArray[np.void]
 
 # NumPy moves rows field by field, and several times as fast when it takes them for plain bytes.
 _RAW = np.dtype((np.void, OP.itemsize))
-_BLANK = np.full(1, NONE).astype(OP).view(_RAW)
+_BLANK = np.array([tuple(0 if name in ("call", "lane") else NONE for name in OP.names or ())], OP).view(_RAW)
 
 
 def blank_rows(*shape: int) -> Ops:

@@ -9,17 +9,18 @@ from gguf_profile.units import MIB
 
 @dataclass(frozen=True)
 class Pattern:
-    """The first four are defaults for the options of the same names."""
+    """The first five are defaults for the options of the same names."""
 
     chunk_size: int | None = None
-    load_mode: str = "mmap"
+    source: str = "mmap"
     split_mode: str = "replicate"
     schedule: str = "together"
-    allocator: Literal["tensor", "slice", "buffer", "caching"] = "tensor"
-    staging: Literal["ring", "heap"] = "ring"
-    """Where the file is read to, when it is not mapped."""
+    staging: str = "pinned"
+    pipelines: bool = False
+    """Whether lanes read whole chunks of the file into rings, which a node's workers share."""
+    allocator: Literal["tensor", "slice", "buffer", "packed", "caching"] = "tensor"
     copy: Call = Call.COPY
-    """Of pageable memory. The ring's copies are asynchronous."""
+    """Of pageable memory. Pinned memory's copies are asynchronous."""
     populate: bool = False
     advise_sequential: bool = False
     maps_on_integrated: bool = True
@@ -29,6 +30,9 @@ class Pattern:
     needs_kernels: bool = False
     """Whether a tensor that llama.cpp's GPU back end cannot use stays on the host."""
     offloads_output_first: bool = True
+
+    def staging_for(self, source: str) -> str:
+        return "none" if source == "mmap" and not self.pipelines else self.staging
 
 
 PATTERNS = {
@@ -55,5 +59,6 @@ PATTERNS = {
         loads_host_tensors=True,
         offloads_output_first=False,
     ),
-    "pytorch": Pattern(load_mode="none", allocator="caching", staging="heap"),
+    "pytorch": Pattern(source="buffered", allocator="caching", staging="heap"),
+    "pipelined": Pattern(source="auto", pipelines=True, allocator="packed"),
 }

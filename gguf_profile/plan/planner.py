@@ -1,4 +1,4 @@
-"""Turns a model and settings into the operations of one thread."""
+"""Turns a model and settings into the operations of one worker."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,13 +11,14 @@ from gguf_profile.plan.node import Node
 from gguf_profile.plan.notes import plan_notes
 from gguf_profile.plan.ops import COPIES, Call, Ops, taken
 from gguf_profile.plan.placement import HOST, Parts, place
+from gguf_profile.plan.ranges import Ranges
 from gguf_profile.plan.sequence import Sequencer
 from gguf_profile.plan.settings import Settings, settled
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What one thread does, in order, to load `devices`."""
+    """What one worker does to load `devices`."""
 
     devices: tuple[int, ...]
     ops: Ops
@@ -29,6 +30,10 @@ class Plan:
     """What the report must say of this plan."""
     host_tensors: tuple[int, ...] = ()
     """Those that the split leaves on the host."""
+
+    @property
+    def shares_ring(self) -> bool:
+        return bool((self.ops["call"] == Call.MEET).any())
 
     def allocations(self, device: int) -> Ops:
         return taken(self.ops, (self.ops["device"] == device) & (self.ops["call"] == Call.ALLOCATE))
@@ -46,9 +51,17 @@ def require_tensors(model: Model) -> None:
 
 
 def plan_load(
-    model: Model, settings: Settings, free_bytes: Sequence[int | None], devices: Sequence[int], node: Node | None = None
+    model: Model,
+    settings: Settings,
+    free_bytes: Sequence[int | None],
+    devices: Sequence[int],
+    node: Node | None = None,
+    within: Ranges | None = None,
 ) -> Plan:
-    """Plan the thread that feeds `devices`, on a node whose devices have `free_bytes` (None: unknown)."""
+    """Plan the worker that feeds `devices`, on a node whose devices have `free_bytes` (None: unknown).
+
+    A source that is left to each pass is planned as buffered. `within` leaves a pipeline only those bytes to copy.
+    """
     require_tensors(model)
     settings, node, count = settled(settings), node or Node(), len(free_bytes)
     sequencer = Sequencer(model, settings, node, count)
@@ -66,5 +79,5 @@ def plan_load(
         placed = placed.take(placed.device != HOST)
     parts, created = sequencer.in_load_order(placed)
     sample = bool(parts.bytes.sum() < placed.bytes.sum())
-    ops, staging_bytes = sequencer.operations(parts, created, list(devices), first, sample)
+    ops, staging_bytes = sequencer.operations(parts, created, list(devices), first, sample, within)
     return Plan(tuple(devices), ops, sample, staging_bytes, tuple(notes), tuple(on_host.tensor.tolist()))

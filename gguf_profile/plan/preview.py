@@ -9,7 +9,7 @@ import numpy as np
 
 from gguf_profile.model import Model
 from gguf_profile.plan.node import Node
-from gguf_profile.plan.notes import SPLIT_INSTEAD
+from gguf_profile.plan.notes import BY_PASS, SPLIT_INSTEAD
 from gguf_profile.plan.ops import COPIES, KIND_OF_CALL, Call, Kind, Ops, taken
 from gguf_profile.plan.planner import plan_load
 from gguf_profile.plan.roles import block_and_role
@@ -104,4 +104,5 @@ def _preview(model: Model, settings: Settings, memory_bytes: Sequence[int | None
         held = contents(dict(zip(np.flatnonzero(sizes).tolist(), sizes[sizes > 0].tolist(), strict=True)))
         devices.append(DevicePlan(device, allocations, copies, int(memsets[device]), held, memory))
     host = contents({index: model.tensors[index].bytes for index in plan.host_tensors})
-    return Preview(model, settings, devices, plan.sample, host, plan.notes)
+    by_pass = [BY_PASS] * (settings.source == "auto" and not settings.chunk_size)
+    return Preview(model, settings, devices, plan.sample, host, (*plan.notes, *by_pass))

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gguf_profile.plan.lanes import selecting
 from gguf_profile.plan.opening import open_files
-from gguf_profile.plan.ops import NONE, Call, Ops, inserted, joined, rows, taken
+from gguf_profile.plan.ops import NONE, Call, Ops, joined, taken
 from gguf_profile.plan.planner import Plan
 
 
@@ -13,7 +14,6 @@ def plan_table(table: Ops, devices: Sequence[int]) -> Plan:
     """The thread that feeds `devices` maps the files, and then does their rows in order."""
     ops = taken(table, np.isin(table["device"], devices))
     if len(devices) > 1:
-        switches = np.flatnonzero(np.diff(ops["device"], prepend=NONE))
-        ops = inserted(ops, switches, rows(Call.SELECT, len(switches), device=ops["device"][switches]))
+        ops = selecting(ops, NONE)
     files = np.unique(ops["file"][ops["file"] != NONE]).tolist()
     return Plan(tuple(devices), joined(open_files(files, devices[0], Call.OPEN, Call.MAP), ops), sample=False)

@@ -1,4 +1,4 @@
-"""Puts a node's placed parts in order, and writes the operations that load one thread's share of them."""
+"""Puts a node's placed parts in order, and writes the operations that load one worker's share of them."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,11 +6,15 @@ from numpy.typing import NDArray
 from gguf_profile.model import Model
 from gguf_profile.plan import transfers
 from gguf_profile.plan.allocators import Column, lay_out
+from gguf_profile.plan.knobs import pipeline_shape
+from gguf_profile.plan.lanes import dealt, in_lanes
 from gguf_profile.plan.node import Node
 from gguf_profile.plan.opening import open_files, populate_files, populate_parts
-from gguf_profile.plan.ops import KIND_OF_CALL, Call, Kind, Ops, inserted, joined, rows
+from gguf_profile.plan.ops import Call, Ops, inserted, joined, rows
 from gguf_profile.plan.patterns import PATTERNS
+from gguf_profile.plan.pipeline import pipeline
 from gguf_profile.plan.placement import HOST, Parts
+from gguf_profile.plan.ranges import Ranges, clipped
 from gguf_profile.plan.roles import read_on_demand
 from gguf_profile.plan.settings import Settings
 from gguf_profile.units import MIB
@@ -23,9 +27,10 @@ class Sequencer:
         self.model, self.settings, self.node, self.count = model, settings, node, count
         self.pattern = PATTERNS[settings.pattern]
         self.files, self.offsets, self.sizes = np.array([(t.file, t.offset, t.bytes) for t in model.tensors]).T
-        self.mapped = settings.load_mode == "mmap"
-        self.ring = not self.mapped and self.pattern.staging == "ring"
-        self.block = (settings.load_mode == "dio" and node.block_bytes) or 1
+        self.mapped = settings.source == "mmap"
+        self.read = Call.STAGE if self.mapped else Call.READ
+        self.pinned = settings.staging == "pinned"
+        self.block = (settings.source == "direct" and node.block_bytes) or 1
         self.populates = self.mapped and self.pattern.populate
 
     def in_load_order(self, parts: Parts) -> tuple[Parts, Column]:
@@ -36,7 +41,7 @@ class Sequencer:
         if self.pattern.order == "graph":
             keys = [turn] if self.mapped else [np.where(parts.device == HOST, 0, -parts.bytes), turn]
         else:
-            keys = [self.offsets[parts.tensor], self.files[parts.tensor], *[turn] * self.ring]
+            keys = [self.offsets[parts.tensor], self.files[parts.tensor], *[turn] * self.pinned]
         order = np.lexsort(keys)
         parts = parts.take(order)
         if most := self.settings.max_bytes:
@@ -47,9 +52,9 @@ class Sequencer:
         return parts.take(parts.bytes > 0), created[parts.bytes > 0]
 
     def operations(
-        self, parts: Parts, created: Column, devices: list[int], first: int, sample: bool
+        self, parts: Parts, created: Column, devices: list[int], first: int, sample: bool, within: Ranges | None
     ) -> tuple[Ops, int]:
-        """The thread that feeds the node's `first` device also does what is done once for the node."""
+        """The worker that feeds the node's `first` device also does what is done once for the node."""
         own = np.isin(parts.device, devices)
         if not own.any():
             return joined(), 0
@@ -63,24 +68,33 @@ class Sequencer:
             offset_in_tensor=parts.start,
             file_offset=self.offsets[parts.tensor] + parts.start,
         )
-        leads = first in devices
-        early, body, staging_bytes = self._to_devices(table[own], parts.take(own), created[own])
+        leads, copies = first in devices, table[own]
+        early, between, places = self._allocate(copies, parts.take(own), created[own])
+        if within is not None and not len(copies := clipped(self.model, copies, within)):
+            return joined(), 0
+        if self.pattern.pipelines:
+            bodies, staging_bytes = self._pipeline(copies, devices)
+        elif (self.settings.threads or 1) == 1:
+            ops, starts, staging_bytes = self._transfer(copies, self._chunk(copies))
+            bodies, between = [inserted(ops, starts[places], between)], joined()
+        else:
+            chunk = self._chunk(copies)
+            lanes = [self._transfer(run, chunk) for run in dealt(copies, chunk, self.block, self.settings.threads or 1)]
+            bodies, staging_bytes = [lane.ops for lane in lanes], sum(lane.staging_bytes for lane in lanes)
         used, late = own, joined()
         if leads and not self.mapped and (on_host := parts.device == HOST).any():
             pin, (late, _, bounce_bytes) = transfers.into_host_buffer(table[on_host], self.block)
             used, early = own | on_host, joined(early, pin)
-            staging_bytes = max(staging_bytes, bounce_bytes) + int(pin["bytes"][0])
+            staging_bytes = max(staging_bytes, bounce_bytes) if len(bodies) == 1 else staging_bytes + bounce_bytes
+            staging_bytes += int(pin["bytes"][0])
         opening = self._opening(table, used, first if leads else devices[0], leads, sample)
-        ops = joined(opening, early, body, late)
-        # What is freed after the last byte is in place is no part of a pass.
-        ops = ops[: np.flatnonzero((KIND_OF_CALL != Kind.FREE)[ops["call"]])[-1] + 1]
-        if len(devices) > 1:
-            switches = np.flatnonzero(np.diff(ops["device"], prepend=devices[0]))
-            ops = inserted(ops, switches, rows(Call.SELECT, len(switches), device=ops["device"][switches]))
-        return ops, staging_bytes
+        return in_lanes(joined(opening, early, between), bodies, late, devices), staging_bytes
 
-    def _to_devices(self, table: Ops, parts: Parts, created: Column) -> tuple[Ops, Ops, int]:
-        """What comes before any copy, the copies with what goes between them, and the staging that they hold."""
+    def _allocate(self, table: Ops, parts: Parts, created: Column) -> tuple[Ops, Ops, Column]:
+        """Sets where each part goes. Returns what precedes all copies, and the rest with the part that each precedes.
+
+        With several threads, the rest too comes before they start.
+        """
         early, between, places = [], [], [np.empty(0, np.intp)]
         for device in dict.fromkeys(parts.device.tolist()):
             own = np.flatnonzero(parts.device == device)
@@ -92,22 +106,33 @@ class Sequencer:
             else:
                 between.append(layout.setup)
                 places.append(own[layout.before])
-        ops, first, staging_bytes = self._transfer(table)
-        return joined(*early), inserted(ops, first[np.concatenate(places)], joined(*between)), staging_bytes
+        return joined(*early), joined(*between), np.concatenate(places)
 
-    def _transfer(self, table: Ops) -> transfers.Transfer:
+    def _pipeline(self, table: Ops, devices: list[int]) -> tuple[list[Ops], int]:
+        staged = self.settings.staging != "none"
+        replicas = self.settings.split_mode == "replicate" and self.settings.schedule != "solo"
+        rank, team = (devices[0], self.count) if staged and replicas and len(devices) == 1 else (0, 1)
+        shape = pipeline_shape(self.settings, self.node, self.block, rank, team)
+        if not staged:
+            runs = dealt(table, shape.chunk, 1, shape.lanes)
+            return [self._transfer(run, shape.chunk).ops for run in runs], 0
+        bodies = pipeline(table, shape, self.read, Call.COPY_ASYNC if self.pinned else self.pattern.copy)
+        return bodies, len(bodies) * shape.lane_bytes
+
+    def _chunk(self, table: Ops) -> int:
         whole = int(table["bytes"].max()) + 2 * (self.block - 1)
         chunk = min(self.settings.chunk_size or whole, whole)
-        if self.ring and not self.settings.chunk_size:
+        if self.pinned and not self.settings.chunk_size:
             chunk = MIB if self.block == 1 else transfers.DIRECT_BYTES + 2 * self.block
-        chunk += -chunk % self.block
-        if self.mapped:
-            return transfers.from_mapping(
-                table, self.pattern.copy, chunk, self.populates and bool(self.settings.time_limit)
-            )
-        if self.ring:
-            return transfers.through_ring(table, chunk, self.block)
-        return transfers.through_heap(table, self.pattern.copy, chunk, self.block)
+        return chunk + -chunk % self.block
+
+    def _transfer(self, table: Ops, chunk: int) -> transfers.Transfer:
+        if self.pinned:
+            return transfers.through_ring(table, self.read, chunk, self.block)
+        if self.settings.staging == "heap":
+            return transfers.through_heap(table, self.read, self.pattern.copy, chunk, self.block)
+        populate = self.populates and bool(self.settings.time_limit)
+        return transfers.from_mapping(table, self.pattern.copy, chunk, populate)
 
     def _opening(self, table: Ops, used: NDArray[np.bool], device: int, leads: bool, sample: bool) -> Ops:
         files = np.unique(table["file"][used]).tolist()

@@ -14,6 +14,10 @@ from gguf_profile.units import parse_seconds, parse_size
 HOST_SHORTHANDS = ("cpu_moe", "n_cpu_moe", "n_cpu_ffn")
 """Options that stand for an --override-tensor rule."""
 PLACEMENT = ("gpu_layers", "tensor_split", "main_gpu", "device", "override_tensor", *HOST_SHORTHANDS)
+MAX_THREADS = 128
+LOAD_MODES = {"auto": "auto", "mmap": "mmap", "buffered": "none", "direct": "dio"}
+"""llama.cpp's name for each source."""
+_SOURCES = {mode: source for source, mode in LOAD_MODES.items()}
 _blocks = whole_number(0, MAX_BLOCKS)
 
 
@@ -30,7 +34,21 @@ class Settings:
     pattern: str = choice(
         "chunked", tuple(PATTERNS), "Which way of loading to replay. Default: chunked, or llama.cpp with --llama-args."
     )
+    source: str | None = choice(
+        None,
+        tuple(LOAD_MODES),
+        "How the file is read. auto (the default) is the pattern's way: pipelined picks direct or buffered by pass.",
+    )
     chunk_size: int | None = option(None, parse_size, "Largest single copy. Default: 32MiB for chunked.", "SIZE")
+    staging: str | None = choice(
+        None,
+        ("none", "heap", "pinned"),
+        "The host memory that the bytes go through. none copies from the mapping. Default: the pattern's.",
+    )
+    threads: int | None = option(
+        None, whole_number(1, MAX_THREADS), "Threads that load, in each worker. Default: 1; pipelined picks.", "N"
+    )
+    numa_bind: bool = option(True, switch, "Keep each worker on the CPUs next to its GPU. Default: on.")
     schedule: str | None = choice(
         None,
         ("together", "solo", "by-node", "serial"),
@@ -97,7 +115,7 @@ def is_given(value: object) -> bool:
 
 
 def with_pattern_defaults(settings: S) -> S:
-    """Leaves open what depends on the devices: `load_mode`, and a `split_mode` that would be replicate."""
+    """Leaves open what depends on the devices: the source, the staging, and a `split_mode` that would be replicate."""
     pattern = PATTERNS[settings.pattern]
     placing = [name for name in PLACEMENT if is_given(getattr(settings, name))]
     if placing and settings.split_mode == "replicate":
@@ -105,6 +123,7 @@ def with_pattern_defaults(settings: S) -> S:
             f"--{placing[0].replace('_', '-')} places tensors, and --split-mode replicate puts every one on every "
             "device. Drop one of the two."
         )
+    _source_and_staging(settings, integrated=False)
     usual_split = pattern.split_mode if pattern.split_mode != "replicate" else "layer" if placing else None
     return dataclasses.replace(
         settings,
@@ -116,16 +135,34 @@ def with_pattern_defaults(settings: S) -> S:
 
 def settled(settings: S, integrated: bool = False) -> S:
     """With nothing left open, for devices of which some are `integrated` or none is."""
-    settings, pattern = with_pattern_defaults(settings), PATTERNS[settings.pattern]
-    usual_mode = "none" if integrated and not pattern.maps_on_integrated else pattern.load_mode
+    settings = with_pattern_defaults(settings)
+    source, staging = _source_and_staging(settings, integrated)
     return dataclasses.replace(
         settings,
         split_mode=settings.split_mode or "replicate",
-        load_mode=usual_mode if settings.load_mode in (None, "auto") else settings.load_mode,
+        source=source,
+        load_mode=LOAD_MODES[source],
+        staging=staging,
     )
+
+
+def _source_and_staging(settings: Settings, integrated: bool) -> tuple[str, str]:
+    pattern = PATTERNS[settings.pattern]
+    asked = {settings.source or "auto", _SOURCES[settings.load_mode or "auto"]} - {"auto"}
+    if len(asked) > 1:
+        raise UsageError(
+            f"--source {settings.source} contradicts --load-mode {settings.load_mode}, which reads the file another "
+            "way. Keep one."
+        )
+    source = asked.pop() if asked else "buffered" if integrated and not pattern.maps_on_integrated else pattern.source
+    if settings.staging == "none" and source != "mmap":
+        raise UsageError(
+            "--staging none copies straight from a mapping, and this load reads the file. Pass --source mmap, or "
+            "--staging heap or pinned."
+        )
+    return source, settings.staging or pattern.staging_for(source)
 
 
 def queues_copies(config: Mapping[str, Any]) -> bool:
     """Whether a stored run's copies were asynchronous, so that a copy's duration is only that of queueing it."""
-    pattern = PATTERNS.get(config.get("pattern", ""))
-    return pattern is not None and pattern.staging == "ring" and config.get("load_mode") in ("none", "dio")
+    return config.get("staging") == "pinned"

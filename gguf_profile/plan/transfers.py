@@ -14,7 +14,7 @@ MAX_OPS_PER_DEVICE = 2_000_000
 MAX_OPS_PER_THREAD = 8_000_000
 RING_BUFFERS = 4
 DIRECT_BYTES = 64 * MIB
-_STAGING = HOST_TENSORS + 1
+STAGING = HOST_TENSORS + 1
 _HOST_ALIGNMENT = 32
 
 Step = tuple[Call, dict[str, ArrayLike]]
@@ -91,30 +91,30 @@ def from_mapping(parts: Ops, call: Call, chunk: int, populate: bool) -> Transfer
     return _in_turn(pieces, [(Call.POPULATE, mapping)] * populate + [(call, pieces.copy)], 0)
 
 
-def through_heap(parts: Ops, call: Call, chunk: int, block: int) -> Transfer:
+def through_heap(parts: Ops, read: Call, call: Call, chunk: int, block: int) -> Transfer:
     pieces = cut(parts, chunk, block, 4)
-    held: dict[str, ArrayLike] = {"buffer": _STAGING, "bytes": pieces.read["bytes"]}
+    held: dict[str, ArrayLike] = {"buffer": STAGING, "bytes": pieces.read["bytes"]}
     steps: list[Step] = [
         (Call.HEAP_ALLOCATE, held),
-        (Call.READ, pieces.read | held),
-        (call, pieces.copy | {"buffer": _STAGING, "buffer_offset": pieces.lead}),
+        (read, pieces.read | held),
+        (call, pieces.copy | {"buffer": STAGING, "buffer_offset": pieces.lead}),
         (Call.HEAP_FREE, held),
     ]
     return _in_turn(pieces, steps, int(np.max(pieces.read["bytes"])))
 
 
-def through_ring(parts: Ops, chunk: int, block: int) -> Transfer:
+def through_ring(parts: Ops, read: Call, chunk: int, block: int) -> Transfer:
     """The parts stand device by device, and each device has a ring for as long as it is being loaded."""
     pieces = cut(parts, chunk, block, 4)
     devices, firsts = np.unique(parts["device"], return_index=True)
     devices, begins = devices[np.argsort(firsts)], pieces.first[np.sort(firsts)]
     lengths = np.diff(begins, append=len(pieces.lead))
     slot: dict[str, ArrayLike] = {
-        "buffer": _STAGING + (np.arange(len(pieces.lead)) - np.repeat(begins, lengths)) % RING_BUFFERS
+        "buffer": STAGING + (np.arange(len(pieces.lead)) - np.repeat(begins, lengths)) % RING_BUFFERS
     }
     steps = [
         (Call.WAIT_EVENT, slot),
-        (Call.READ, pieces.read | slot),
+        (read, pieces.read | slot),
         (Call.COPY_ASYNC, pieces.copy | slot | {"buffer_offset": pieces.lead}),
         (Call.RECORD_EVENT, slot),
     ]
@@ -122,7 +122,7 @@ def through_ring(parts: Ops, chunk: int, block: int) -> Transfer:
 
     def for_ring(device: int, *calls: Call) -> Ops:
         sized = {Call.PIN: {"bytes": chunk}, Call.UNPIN: {"bytes": chunk}}
-        slots = range(_STAGING, _STAGING + RING_BUFFERS)
+        slots = range(STAGING, STAGING + RING_BUFFERS)
         return joined(*(rows(c, 1, device=device, buffer=at, **sized.get(c, {})) for at in slots for c in calls))
 
     edges, places = [], []
@@ -146,7 +146,7 @@ def into_host_buffer(parts: Ops, block: int) -> tuple[Ops, Transfer]:
         return pin, _in_turn(pieces, [(Call.READ, pieces.read | target)], 0)
     # A tensor's place in that memory is not aligned as a direct read needs, so it goes through the heap, in one
     # buffer that serves all its pieces.
-    ops, first, staging_bytes = through_heap(parts, Call.KEEP, DIRECT_BYTES + -DIRECT_BYTES % block, block)
+    ops, first, staging_bytes = through_heap(parts, Call.READ, Call.KEEP, DIRECT_BYTES + -DIRECT_BYTES % block, block)
     wanted = np.isin(ops["call"], (Call.READ, Call.KEEP))
     wanted[first] = wanted[first - 1] = True
     return pin, Transfer(ops[wanted], wanted.cumsum()[first] - 1, staging_bytes)

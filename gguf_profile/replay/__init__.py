@@ -3,5 +3,15 @@
 from gguf_profile.replay.calls import function_names, initialize
 from gguf_profile.replay.files import direct_block_bytes
 from gguf_profile.replay.loop import Replay, Timings
+from gguf_profile.replay.team import RingHandle, Team, shared_ring
 
-__all__ = ["Replay", "Timings", "direct_block_bytes", "function_names", "initialize"]
+__all__ = [
+    "Replay",
+    "RingHandle",
+    "Team",
+    "Timings",
+    "direct_block_bytes",
+    "function_names",
+    "initialize",
+    "shared_ring",
+]

@@ -20,6 +20,10 @@ _HOST_FUNCTIONS = {
     Call.HEAP_ALLOCATE: "aligned_alloc",
     Call.HEAP_FREE: "free",
     Call.KEEP: "memcpy",
+    Call.STAGE: "memcpy_from_mapping",
+    Call.START_THREADS: "pthread_create",
+    Call.MAP_RING: "mmap+madvise+memset",
+    Call.MEET: "sem_post+sem_wait",
 }
 
 
@@ -41,4 +45,12 @@ def initialize(device: Device, calls: Collection[int] = ()) -> None:
     with mmap.mmap(-1, size) as source:
         for length in _FIRST_COPIES:
             copy(address, address_of(source), length)
+        if Call.REGISTER in calls:
+            device.register(address_of(source), size)
+            watch = device.stopwatch(1)
+            (watch or device).copy_async(address, address_of(source), size)
+            device.synchronize()
+            device.unregister(address_of(source))
+            if watch:
+                watch.close()
     device.free(address)

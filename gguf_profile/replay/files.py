@@ -18,7 +18,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _address, _size, _int, _offset = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int64
 _mmap = ctypes.CFUNCTYPE(_address, _address, _size, _int, _int, _int, _offset, use_errno=True)(("mmap", _libc))
 _munmap = ctypes.CFUNCTYPE(_int, _address, _size)(("munmap", _libc))
-_madvise = ctypes.CFUNCTYPE(_int, _address, _size, _int)(("madvise", _libc))
+advise = ctypes.CFUNCTYPE(_int, _address, _size, _int)(("madvise", _libc))
 _pread = ctypes.CFUNCTYPE(ctypes.c_ssize_t, _int, _address, _size, _offset, use_errno=True)(("pread", _libc))
 _aligned_alloc = ctypes.CFUNCTYPE(_address, _size, _size)(("aligned_alloc", _libc))
 heap_free = ctypes.CFUNCTYPE(None, _address)(("free", _libc))
@@ -30,6 +30,15 @@ def heap_allocate(size: int) -> int:
     if not address:
         raise ProfileError(f"the host cannot allocate {size:,} bytes")
     return address
+
+
+def map_over(address: int, size: int, descriptor: int, offset: int) -> None:
+    """Put a shared, writable mapping in the place of part of another, with which it is unmapped."""
+    if (
+        _mmap(address, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED, descriptor, offset)
+        != address
+    ):
+        raise ProfileError(f"the shared staging cannot be mapped: {os.strerror(ctypes.get_errno())}")
 
 
 def direct_block_bytes(model: Model) -> int | None:
@@ -71,7 +80,7 @@ class Files:
             self._map(file, self.mapped_at[file] + offset, offset, size, mmap.MAP_POPULATE | _MAP_FIXED)
         else:
             self.map(file, mmap.MAP_POPULATE)
-        _madvise(self.mapped_at[file] + offset, size, mmap.MADV_WILLNEED)
+        advise(self.mapped_at[file] + offset, size, mmap.MADV_WILLNEED)
 
     def _map(self, file: int, place: int | None, offset: int, size: int, flags: int) -> int:
         address: int = _mmap(place, size, mmap.PROT_READ, mmap.MAP_SHARED | flags, self._descriptors[file], offset)

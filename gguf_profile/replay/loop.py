@@ -1,6 +1,7 @@
-"""The timed loop."""
+"""One pass: its lanes, their common start, and what they measured."""
 
 import gc
+import threading
 import time
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -11,129 +12,144 @@ from numpy.typing import NDArray
 from gguf_profile.devices import Device
 from gguf_profile.errors import ProfileError
 from gguf_profile.model import Model
-from gguf_profile.plan import Call, Ops, arrivals, joined, rows
-from gguf_profile.replay.steps import Loader, Step
+from gguf_profile.plan import Call, Ops, joined
+from gguf_profile.replay.lane import Lane
+from gguf_profile.replay.loader import Loader
+from gguf_profile.replay.steps import Binder
+from gguf_profile.replay.team import Team
 from gguf_profile.replay.verify import verify_copies
 
 _SPIN_NS = 2_000_000
-_NEVER = 1 << 62
 
 
 class Timings(NamedTuple):
-    """The operations that have ended. Starts count from the pass's common start."""
+    """The operations that have ended, in the order that they began. Starts count from the pass's common start."""
 
     ops: Ops
     start_ns: NDArray[np.int64]
     duration_ns: NDArray[np.int64]
-
-
-class _LastWait(NamedTuple):
-    """What a pass must still do for a device, if the number of rows that it ran is `within` this range."""
-
-    within: range
-    ops: Ops
-    steps: list[Step]
+    device_duration_ns: NDArray[np.float64]
+    """NaN where it is unknown."""
 
 
 class Replay:
-    """One pass over a table of operations. Another thread may watch it, and stop it."""
+    """One pass over a table of operations. Another thread may watch it, and stop it.
 
-    def __init__(self, model: Model, ops: Ops, devices: Mapping[int, Device]) -> None:
+    The thread that calls `run` is the first lane. A table with meetings needs a `team`.
+    """
+
+    def __init__(self, model: Model, ops: Ops, devices: Mapping[int, Device], team: Team | None = None) -> None:
         self.ops = ops
         self.verified_bytes = 0
+        self._team = team
         self._loader = Loader(model, devices)
-        self._steps = self._loader.bind(ops)
-        copies, arrived = arrivals(ops)
-        sizes = ops["bytes"][copies]
-        self._issued, self._arrived = (
-            np.r_[0, np.bincount(at, sizes, len(ops) + 1).astype(np.int64).cumsum()] for at in (copies, arrived)
-        )
-        self._last_waits = [
-            self._last_wait(number, copies[queued], arrived[queued])
-            for number in devices
-            if (queued := (arrived > copies) & (ops["device"][copies] == number)).any()
-        ]
-        self._rows_run = len(ops)
-        self._tail: list[Ops] = []
-        self._stamps: list[int] = []
+        tables = np.split(ops, np.flatnonzero(np.diff(ops["lane"])) + 1)
+        self._binders = [Binder(self._loader, table, team, self._start_threads) for table in tables]
+        self._lanes = [Lane(t, binder.bind, len(devices) > 1) for t, binder in zip(tables, self._binders, strict=True)]
+        self._threads: list[threading.Thread] = []
+        self._errors: list[Exception] = []
+        self._on_device: list[dict[int, list[float]]] = [{} for _ in tables]
         self._origin_ns = 0
-        self._stop_ns = _NEVER
         next(iter(devices.values())).select()
 
-    def _last_wait(self, number: int, copies: NDArray[np.intp], arrived: NDArray[np.intp]) -> _LastWait:
-        calls = [Call.SELECT, Call.SYNCHRONIZE] if len(self._loader.devices) > 1 else [Call.SYNCHRONIZE]
-        ops = joined(*(rows(call, 1, device=number) for call in calls))
-        return _LastWait(range(copies[0] + 1, arrived.max() + 1), ops, self._loader.bind(ops))
-
     def run(self, start_ns: int | None = None, limit_ns: int | None = None) -> None:
-        """Begin at `start_ns` on `time.monotonic_ns`'s clock, and begin no row after `limit_ns` more.
-
-        Wherever it stops, the pass ends by waiting for the copies that are still queued.
-        """
-        clock, stamp = time.monotonic_ns, self._stamps.append
-        collecting = gc.isenabled()
+        """Begin at `start_ns` on `time.monotonic_ns`'s clock, and stop once `limit_ns` more have passed."""
+        clock, collecting = time.monotonic_ns, gc.isenabled()
         gc.disable()
         try:
             self._origin_ns = start_ns = start_ns or clock()
             if limit_ns:
-                self._stop_ns = min(self._stop_ns, start_ns + limit_ns)
+                # A worker that stopped by itself would leave the rest of its team waiting.
+                for stopping in [self._team] if self._team else self._lanes:
+                    stopping.stop_ns = min(stopping.stop_ns, start_ns + limit_ns)
             # Sleeping alone wakes too late, and spinning alone starves workers that share a core.
             time.sleep(max(0, start_ns - _SPIN_NS - clock()) / 1e9)
             while clock() < start_ns:
                 pass
-            for call, arguments in self._steps:
-                stamp(clock())
-                call(*arguments)
-                stamp(now := clock())
-                if now > self._stop_ns:
-                    break
-            self._rows_run = self.ops_done
-            waits = [wait for wait in self._last_waits if self._rows_run in wait.within]
-            self._tail = [wait.ops for wait in waits]
-            for call, arguments in (step for wait in waits for step in wait.steps):
-                stamp(clock())
-                call(*arguments)
-                stamp(clock())
-        except (OSError, ValueError) as error:
-            # hip-python raises ValueError for a status that it does not know.
-            raise ProfileError(str(error)) from None
+            self._run_lane(self._lanes[0])
+        except BaseException:
+            self.stop()
+            raise
         finally:
+            for thread in self._threads:
+                thread.join()
             if collecting:
                 gc.enable()
+        for error in self._errors[:1]:
+            # hip-python raises ValueError for a status that it does not know.
+            raise ProfileError(str(error)) if isinstance(error, OSError | ValueError) else error
+
+    def _start_threads(self) -> None:
+        for lane in self._lanes[1:]:
+            thread = threading.Thread(target=self._run_lane, args=(lane,), name="gguf-profile-lane", daemon=True)
+            try:
+                thread.start()
+            except RuntimeError:
+                raise ProfileError("it cannot start another thread. Lower --threads, or raise `ulimit -u`") from None
+            self._threads.append(thread)
+
+    def _run_lane(self, lane: Lane) -> None:
+        try:
+            lane.run()
+        except Exception as error:
+            self._errors.append(error)
+            self.stop()
 
     def stop(self) -> None:
-        """End the pass after the operation under way."""
-        self._stop_ns = 0
+        """End the pass after the operations under way."""
+        for lane in self._lanes:
+            lane.stop_ns = 0
+        if self._team:
+            self._team.stop()
 
     @property
     def ops_done(self) -> int:
-        return len(self._stamps) // 2
+        return sum(lane.ops_done for lane in self._lanes)
 
     @property
     def rows_done(self) -> int:
-        """`ops_done`, less the last waits, which are not in the table."""
-        return min(self.ops_done, self._rows_run)
+        return sum(lane.rows_done for lane in self._lanes)
 
     @property
     def bytes_done(self) -> int:
-        """Those known to have arrived."""
-        waited = self._tail and self.ops_done == self._rows_run + sum(map(len, self._tail))
-        return int((self._issued if waited else self._arrived)[self.rows_done])
+        return sum(lane.bytes_done for lane in self._lanes)
 
     @property
     def total_bytes(self) -> int:
-        return int(self._issued[-1])
+        return sum(lane.total_bytes for lane in self._lanes)
+
+    @property
+    def held_up(self) -> bool:
+        """Whether it waits for other workers alone, so that a stall is theirs."""
+        running = [lane.meeting for lane in self._lanes if not lane.ended]
+        return bool(running) and all(running)
+
+    @property
+    def thread_ids(self) -> list[int | None]:
+        return [thread.native_id for thread in self._threads]
+
+    def done(self) -> NDArray[np.bool]:
+        """Which rows of the table have run."""
+        return np.concatenate([np.arange(len(lane.ops)) < lane.rows_done for lane in self._lanes])
+
+    def read_stopwatches(self) -> None:
+        """Once a pass has ended with no failure."""
+        self._on_device = [binder.device_durations_ns() for binder in self._binders]
 
     def timings(self) -> Timings:
-        done = self.ops_done
-        begun, ended = np.array(self._stamps[: 2 * done], np.int64).reshape(done, 2).T
-        return Timings(
-            joined(self.ops[: min(done, self._rows_run)], *self._tail)[:done], begun - self._origin_ns, ended - begun
-        )
+        tables, stamps = zip(*(lane.stamped() for lane in self._lanes), strict=True)
+        on_device = [np.full(len(table), np.nan) for table in tables]
+        for table, column, by_device in zip(tables, on_device, self._on_device, strict=True):
+            for number, durations in by_device.items():
+                column[(table["call"] == Call.COPY_ASYNC) & (table["device"] == number)] = durations
+        begun, ended = np.concatenate(stamps).T
+        order = np.argsort(begun, kind="stable") if len(tables) > 1 else slice(None)
+        starts, durations_ns = begun - self._origin_ns, ended - begun
+        return Timings(joined(*tables)[order], starts[order], durations_ns[order], np.concatenate(on_device)[order])
 
     def verify(self) -> None:
         """Compare every byte that was copied with the file; raise ProfileError at the first that differs."""
-        for size in verify_copies(self._loader, self.ops[: self.rows_done]):
+        for size in verify_copies(self._loader, self.ops[self.done()]):
             self.verified_bytes += size
 
     def release(self) -> None:

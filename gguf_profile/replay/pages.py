@@ -6,9 +6,10 @@ import mmap
 from collections.abc import Iterator
 
 from gguf_profile.devices.host import address_of
-from gguf_profile.units import MIB
+from gguf_profile.plan.pipeline import HUGE_PAGE_BYTES
+from gguf_profile.replay.files import advise, map_over
 
-HUGE_PAGE_BYTES = 2 * MIB
+_MADV_COLLAPSE = 25
 
 
 @contextlib.contextmanager
@@ -21,3 +22,17 @@ def huge_buffer(size: int) -> Iterator[memoryview]:
         ctypes.memset(address_of(memory) + skip, 0, size)
         with memoryview(memory) as whole, whole[skip : skip + size] as view:
             yield view
+
+
+@contextlib.contextmanager
+def shared_buffer(descriptor: int, offset: int, size: int, own: range) -> Iterator[int]:
+    """The address of part of a file in memory, whose `own` bytes are faulted in. All sizes are whole huge pages."""
+    with mmap.mmap(-1, size + HUGE_PAGE_BYTES, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS) as space:
+        address = address_of(space) + -address_of(space) % HUGE_PAGE_BYTES
+        map_over(address, size, descriptor, offset)
+        # Most kernels give shared memory huge pages only when asked to collapse it, and only where it has a page.
+        for at in own[::HUGE_PAGE_BYTES]:
+            ctypes.memset(address + at, 0, 1)
+        advise(address + own.start, len(own), _MADV_COLLAPSE)
+        ctypes.memset(address + own.start, 0, len(own))
+        yield address

@@ -1,17 +1,20 @@
-"""Binds each row of a plan to the call that carries it out, and owns what those calls acquire."""
+"""Binds each row of a plan to the call that carries it out."""
 
 import contextlib
 import ctypes
+import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
-from gguf_profile.devices import Device
-from gguf_profile.model import Model
+from gguf_profile.devices import Stopwatch
 from gguf_profile.plan import HOST_TENSORS, Call, Ops
-from gguf_profile.replay.files import Files, heap_allocate, heap_free
+from gguf_profile.replay.files import heap_allocate, heap_free
+from gguf_profile.replay.loader import Loader
+from gguf_profile.replay.pages import huge_buffer
+from gguf_profile.replay.team import Team
 
 T = TypeVar("T")
 Step = tuple[Callable[..., object], tuple[int, ...]]
@@ -20,20 +23,33 @@ Binding = tuple[Callable[..., object], tuple[str, ...]]
 
 _PLACE = ("allocation", "device_offset", "bytes")
 _COPY = (*_PLACE, "file", "file_offset", "buffer", "buffer_offset")
+_READ = ("file", "file_offset", "buffer", "buffer_offset", "bytes")
 
 
-class Loader:
-    """The open files, mappings, host buffers and device memory of one pass."""
+class Binder:
+    """For the lane whose rows are `ops`. Its buffers are its own, and so are its events on each device."""
 
-    def __init__(self, model: Model, devices: Mapping[int, Device]) -> None:
-        self.model = model
-        self.devices = devices
-        self.addresses: dict[int, list[int]] = {number: [] for number in devices}
-        self._files = Files(model)
+    def __init__(self, loader: Loader, ops: Ops, team: Team | None, start_threads: Callable[[], None]) -> None:
+        self._loader, self._team = loader, team
         self._buffers: dict[int, int] = {}
-        self._events: dict[int, Any] = {}
-        self._undo: dict[tuple[bool, int], tuple[Device, Callable[[Any], object]]] = {}
-        """By whether it is an event, and the buffer: the device to select, and the call that frees it."""
+        self._events: dict[int, dict[int, Any]] = {number: {} for number in loader.devices}
+        self._common: dict[int, Binding] = {Call.START_THREADS: (start_threads, ())}
+        if team and len(ops):
+            self._common[Call.MEET] = team.meeting(int(ops["lane"][0])), ()
+        # Only a pipeline's copies are timed on the device: the other patterns make their originals' calls alone.
+        timed = ops["device"][(ops["call"] == Call.COPY_ASYNC) & (ops["call"] == Call.REGISTER).any()]
+        self._stopwatches: dict[int, Stopwatch] = {}
+        for number in np.unique(timed).tolist():
+            (device := loader.devices[number]).select()
+            if watch := device.stopwatch(int((timed == number).sum())):
+                self._stopwatches[number], loader.undo[watch] = watch, (device, watch.close)
+
+    def device_durations_ns(self) -> dict[int, list[float]]:
+        durations = {}
+        for number, watch in self._stopwatches.items():
+            self._loader.devices[number].select()
+            durations[number] = watch.durations_ns()
+        return durations
 
     def bind(self, ops: Ops) -> list[Step]:
         steps: list[Any] = [None] * len(ops)
@@ -48,8 +64,9 @@ class Loader:
         return steps
 
     def _bindings(self, number: int) -> dict[int, Binding]:
-        device, addresses, files = self.devices[number], self.addresses[number], self._files
-        buffers, events, mapped_at, allocate = self._buffers, self._events, files.mapped_at, device.allocate
+        loader, buffers, events = self._loader, self._buffers, self._events[number]
+        device, addresses, files, undo = loader.devices[number], loader.addresses[number], loader.files, loader.undo
+        mapped_at, allocate = files.mapped_at, device.allocate
 
         def copying(copy: Callable[[int, int, int], None]) -> Binding:
             def step(allocation: int, offset: int, size: int, file: int, at: int, buffer: int, within: int) -> None:
@@ -63,39 +80,57 @@ class Loader:
 
         def taking(held: dict[int, T], take: Callable[..., T], free: Callable[[T], object], *columns: str) -> Binding:
             def step(buffer: int, *arguments: int) -> None:
-                held[buffer] = take(*arguments)
-                self._undo[held is events, buffer] = device, free
+                held[buffer] = taken = take(*arguments)
+                undo[id(held), buffer] = device, functools.partial(free, taken)
 
             return step, ("buffer", *columns)
 
         def freeing(held: dict[int, Any]) -> Binding:
-            return lambda buffer: self._undo.pop((held is events, buffer))[1](held.pop(buffer)), ("buffer",)
+            return lambda buffer: undo.pop((id(held), buffer))[1](), ("buffer",)
 
         def read(file: int, at: int, buffer: int, within: int, size: int) -> None:
             files.read(file, at, buffers[buffer] + within, size)
 
+        def stage(file: int, at: int, buffer: int, within: int, size: int) -> None:
+            ctypes.memmove(buffers[buffer] + within, mapped_at[file] + at, size)
+
         def keep(offset: int, buffer: int, within: int, size: int) -> None:
             ctypes.memmove(buffers[HOST_TENSORS] + offset, buffers[buffer] + within, size)
 
-        return {
+        def map_ring(buffer: int, lane: int, size: int) -> None:
+            stack = contextlib.ExitStack()
+            undo[stack] = device, stack.close
+            if self._team:
+                buffers[buffer] = stack.enter_context(self._team.ring(lane, size))
+            else:
+                buffers[buffer] = ctypes.addressof(ctypes.c_char.from_buffer(stack.enter_context(huge_buffer(size))))
+
+        def register(buffer: int, size: int) -> None:
+            device.register(address := buffers[buffer], size)
+            undo[address] = device, functools.partial(device.unregister, address)
+
+        return self._common | {
             Call.OPEN: (files.open, ("file",)),
             Call.OPEN_DIRECT: (lambda file: files.open(file, os.O_DIRECT), ("file",)),
             Call.ADVISE_SEQUENTIAL: (files.advise_sequential, ("file",)),
             Call.MAP: (files.map, ("file",)),
             Call.POPULATE: (files.populate, ("file", "file_offset", "bytes")),
-            Call.READ: (read, ("file", "file_offset", "buffer", "buffer_offset", "bytes")),
+            Call.READ: (read, _READ),
+            Call.STAGE: (stage, _READ),
             Call.KEEP: (keep, ("device_offset", "buffer", "buffer_offset", "bytes")),
             Call.SELECT: (device.select, ()),
             Call.ALLOCATE: (lambda size: addresses.append(allocate(size)), ("bytes",)),
             Call.COPY: copying(device.copy),
             Call.COPY_AND_WAIT: copying(device.copy_and_wait),
             Call.COPY_BLOCKING: copying(device.copy_blocking),
-            Call.COPY_ASYNC: copying(device.copy_async),
+            Call.COPY_ASYNC: copying(self._stopwatches.get(number, device).copy_async),
             Call.FILL_AND_WAIT: filling(device.fill_and_wait),
             Call.FILL_BLOCKING: filling(device.fill_blocking),
             Call.SYNCHRONIZE: (device.synchronize, ()),
             Call.PIN: taking(buffers, device.pin, device.unpin, "bytes"),
             Call.UNPIN: freeing(buffers),
+            Call.MAP_RING: (map_ring, ("buffer", "lane", "bytes")),
+            Call.REGISTER: (register, ("buffer", "bytes")),
             Call.HEAP_ALLOCATE: taking(buffers, heap_allocate, heap_free, "bytes"),
             Call.HEAP_FREE: freeing(buffers),
             Call.CREATE_EVENT: taking(events, device.create_event, device.destroy_event),
@@ -103,19 +138,3 @@ class Loader:
             Call.RECORD_EVENT: (lambda buffer: device.record_event(events[buffer]), ("buffer",)),
             Call.WAIT_EVENT: (lambda buffer: device.wait_event(events[buffer]), ("buffer",)),
         }
-
-    def release(self) -> None:
-        """Free and unmap everything. Pages that stay mapped cannot be evicted."""
-        with contextlib.closing(self._files):
-            for number, addresses in self.addresses.items():
-                device = self.devices[number]
-                device.select()
-                if self._undo:
-                    # A pass that failed may have left copies queued, whose sources are about to go.
-                    device.synchronize()
-                while addresses:
-                    device.free(addresses.pop())
-            while self._undo:
-                (is_event, buffer), (device, free) = self._undo.popitem()
-                device.select()
-                free((self._events if is_event else self._buffers).pop(buffer))

@@ -8,7 +8,7 @@ import numpy as np
 
 from gguf_profile.errors import ProfileError
 from gguf_profile.plan import COPIES, NONE, Ops
-from gguf_profile.replay.steps import Loader
+from gguf_profile.replay.loader import Loader
 from gguf_profile.units import MIB
 
 _PIECE_BYTES = 4 * MIB

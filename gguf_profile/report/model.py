@@ -44,13 +44,25 @@ def describe_settings(config: Mapping[str, Any]) -> str:
     """The load in a phrase, from a configuration as a store holds it."""
     chunks = f" in {format_size(config['chunk_size'])} chunks" if config.get("chunk_size") else ""
     pattern = PATTERNS.get(config.get("pattern", ""))
+    as_llama = not pattern or pattern.loads_host_tensors
     flags = [
         flag if value is True else f"{flag} {_flag_value(value)}"
         for name, flag in _FLAGS.items()
         if is_given(value := config.get(name))
         and (name, value) != ("split_mode", "replicate")
-        and (name != "load_mode" or not pattern or pattern.loads_host_tensors or value != pattern.load_mode)
+        and (name != "load_mode" or as_llama)
     ]
+    source = config.get("source") or ""
+    usual = {
+        "source": source if as_llama or not pattern else pattern.source,
+        "staging": pattern and pattern.staging_for(source),
+    }
+    flags += [
+        f"--{name} {config[name]}"
+        for name in ("source", "staging", "threads")
+        if config.get(name) not in (None, usual.get(name))
+    ]
+    flags += ["--no-numa-bind"] * (config.get("numa_bind") is False)
     placed = f" ({' '.join(flags)})" if flags else ""
     return f"pattern {config.get('pattern')}{chunks}{placed}, {config.get('schedule')}"
 
@@ -67,6 +79,8 @@ def plan_json(preview: Preview) -> dict[str, Any]:
         "pattern": preview.settings.pattern,
         "split_mode": preview.settings.split_mode,
         "load_mode": preview.settings.load_mode,
+        "source": preview.settings.source,
+        "staging": preview.settings.staging,
         "schedule": preview.settings.schedule,
         "sample": preview.sample,
         "notes": preview.notes,

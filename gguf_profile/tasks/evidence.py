@@ -12,10 +12,9 @@ from gguf_profile.devices import DeviceInfo, topology
 from gguf_profile.devices.ram import available_ram, cgroup_limit
 from gguf_profile.model import Model
 from gguf_profile.replay.cache import filesystem
-from gguf_profile.text import spans
 
 
-def setting_facts(model: Model, cpus: set[int]) -> dict[str, Any]:
+def setting_facts(model: Model) -> dict[str, Any]:
     """Device variables of the store that hold for a whole run."""
     statuses = [file.path.stat() for file in model.files]
     disk = f"{os.major(statuses[0].st_dev)}:{os.minor(statuses[0].st_dev)}"
@@ -25,7 +24,6 @@ def setting_facts(model: Model, cpus: set[int]) -> dict[str, Any]:
         filter(None, (topology.read_text(topology.system_path(p) / "read_ahead_kb") for p in places)), None
     )
     return {
-        "cpu_numa_nodes": spans(topology.numa_nodes_of(cpus)),
         "cgroup_limit_bytes": cgroup_limit(),
         "filesystem": filesystem(model.path),
         "read_ahead_bytes": int(kibibytes) * 1024 if kibibytes else None,
@@ -65,10 +63,10 @@ class Evidence:
         self._devices = devices
         self.facts: dict[int, dict[str, Any]] = {}
 
-    def prepare(self) -> None:
+    def prepare(self, source: str | None) -> None:
         """Before the barrier, since reading /proc takes longer than the margin before the start allows."""
         room = available_ram().bytes
-        self.facts = {number: {"available_ram_bytes": room} for number in self._devices}
+        self.facts = {number: {"available_ram_bytes": room, "source": source} for number in self._devices}
         self._before = _counters()
 
     @contextlib.contextmanager

@@ -45,6 +45,7 @@ class Survey:
 class Opened:
     fingerprint: str
     cpus: list[int]
+    """Those next to its first device, whether or not it is bound to them."""
     drives_gpu: bool
     memory: dict[int, Memory | None]
     """By the device's number on its node, as are the other mappings here."""
@@ -60,6 +61,11 @@ class Planned:
     most_ops: int
     ranges: Ranges
     host_bytes: int
+    staging_bytes: int
+    """The part of `host_bytes` that the load itself holds."""
+    shares_ring: bool
+    cpus: list[int]
+    cpu_numa_nodes: list[int]
     room: Room
     resident_bytes: int
     sample: bool

@@ -14,6 +14,7 @@ from gguf_profile.config import Config
 from gguf_profile.errors import ProfileError
 from gguf_profile.plan import Ranges, merge_ranges, range_bytes
 from gguf_profile.progress import Progress
+from gguf_profile.replay import RingHandle
 from gguf_profile.replay.cache import cache_label, common_label
 from gguf_profile.tasks import dashboard, hub, worker
 from gguf_profile.tasks.barrier import start_together
@@ -72,6 +73,7 @@ class Passes:
         self._fleet = deployment.fleet
         self._config = config
         self._progress = progress
+        self._planned = planned
         self._ranges = {address: plan.ranges for address, plan in planned.items()}
         self._bytes = {address: plan.copied_bytes for address, plan in planned.items()}
         dashboard.begin(deployment, config, planned)
@@ -141,9 +143,25 @@ class Passes:
             )
         return {node: state.fraction for node, state in found.items()}
 
+    def _share_rings(self, seats: Sequence[Seat]) -> dict[str, RingHandle]:
+        """By node. Each pass has a new one, so that it pays for the pages as a real loader would."""
+        nodes = {group[0].address: group for group in by_node(seats).values()}
+        sizes = {
+            address: (len(group) * self._planned[address].staging_bytes,)
+            for address, group in nodes.items()
+            if self._planned[address].shares_ring
+        }
+        handles = self._fleet.step("share staging", Session.share_ring, sizes)
+        return {nodes[address][0].node: handle for address, handle in handles.items()}
+
     def _load(self, measured: Pass, step: str, verify: bool) -> Pass:
         fleet, workers = self._fleet, by_worker(measured.seats)
-        with fleet.submit(step, Session.load, dict.fromkeys(workers, (step == _FILL,))) as futures:
+        rings = self._share_rings(measured.seats)
+        arguments = {
+            address: (step == _FILL, measured.resident.get(seat.node), rings.get(seat.node))
+            for address, (seat, *_) in workers.items()
+        }
+        with fleet.submit(step, Session.load, arguments) as futures:
             try:
                 measured.offsets, silent = start_together(fleet, measured.seats, futures)
                 if silent:

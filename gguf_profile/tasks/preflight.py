@@ -8,6 +8,7 @@ from gguf_profile.config import Config
 from gguf_profile.errors import ProfileError
 from gguf_profile.model import Model
 from gguf_profile.plan import FIT_REMEDY, SPLIT_INSTEAD, Node, Ops, range_bytes, require_tensors, settled
+from gguf_profile.plan.patterns import PATTERNS
 from gguf_profile.tasks.fleet import Fleet
 from gguf_profile.tasks.messages import Failure, Opened, Planned
 from gguf_profile.tasks.roster import Seat, by_node, by_worker, describe
@@ -98,13 +99,20 @@ def plan_and_check(deployment: Deployment, config: Config) -> tuple[Config, dict
             )
         _check_host_memory(node, plans, config)
     _check_dask_limits(deployment, planned)
+    if PATTERNS[config.pattern].pipelines and (most := max(plan.staging_bytes for plan in planned.values())):
+        shared = ", shared with the others of its node" if any(plan.shares_ring for plan in planned.values()) else ""
+        note = f"Each worker stages through at most {format_size(most)}{shared}."
+        planned = {at: replace(plan, notes=(*plan.notes, note)) for at, plan in planned.items()}
     return config, planned
 
 
 def _plan(deployment: Deployment, config: Config) -> dict[str, Planned]:
     arguments: dict[str, tuple[Config, list[int | None], Node, Ops | None]] = {}
     for seats in by_node(deployment.seats).values():
-        node = Node([seat.info.ordinal for seat in seats], [seat.info.total_bytes for seat in seats])
+        near = [deployment.opened[address].cpus for address in by_worker(seats)]
+        cpus = min(*map(len, near), len(set().union(*near)) // (1 if config.schedule == "solo" else len(near)))
+        ordinals, sizes = [seat.info.ordinal for seat in seats], [seat.info.total_bytes for seat in seats]
+        node = Node(ordinals, sizes, cpus=max(cpus, 1), cpu_copies=seats[0].survey.backend == "host")
         arguments |= dict.fromkeys(
             by_worker(seats), (config, [deployment.free_bytes(seat) for seat in seats], node, deployment.table)
         )
@@ -130,8 +138,8 @@ def _check_host_memory(node: str, plans: Sequence[Planned], config: Config) -> N
     needed, room = sum(plan.host_bytes for plan in plans), min(plan.room for plan in plans)
     if needed > room.bytes:
         remedy = "drop --verify, which on host keeps every byte" if config.verify else "allow it more memory"
-        if config.load_mode != "mmap" and not config.verify:
-            remedy = "use -lm mmap, which needs no buffers"
+        if config.staging != "none" and not config.verify:
+            remedy = "shrink the staging with --chunk-size or --threads. --source mmap --staging none needs none"
         raise ProfileError(
             f"The buffers do not fit in RAM on {node}: they need {format_size(needed)}, and {room.limited_by} has "
             f"{format_size(room.bytes)} available. Use fewer --devices, take a sample with --max-bytes, or {remedy}."

@@ -52,7 +52,7 @@ class Recorder:
             "notes": [],
             "failure": None,
         }
-        rows = [_device_row(deployment, seat, init_ns[seat.address]) for seat in seats]
+        rows = [_device_row(deployment, seat, planned[seat.address], init_ns[seat.address]) for seat in seats]
         devices = {name: [row[name] for row in rows] for name in rows[0]}
         most_ops = max(plan.most_ops for plan in planned.values())
         self.writer = Writer(output, attributes, devices, first.survey.functions, most_ops)
@@ -113,7 +113,7 @@ class Recorder:
             return {}
 
 
-def _device_row(deployment: Deployment, seat: Seat, init_ns: int | None) -> dict[str, Any]:
+def _device_row(deployment: Deployment, seat: Seat, planned: Planned, init_ns: int | None) -> dict[str, Any]:
     return {
         "host": seat.node,
         "ordinal": None if seat.survey.backend == "host" else seat.info.ordinal,
@@ -122,7 +122,8 @@ def _device_row(deployment: Deployment, seat: Seat, init_ns: int | None) -> dict
         "numa_node": seat.info.numa_node,
         **link_facts("slot_link", seat.info.slot_link),
         **link_facts("card_link", seat.info.card_link),
-        "cpus": spans(deployment.opened[seat.address].cpus),
+        "cpus": spans(planned.cpus),
+        "cpu_numa_nodes": spans(planned.cpu_numa_nodes),
         "pid": seat.identity.pid,
         "total_bytes": seat.info.total_bytes,
         "free_bytes": deployment.free_bytes(seat),
@@ -139,10 +140,11 @@ def _columns(timings: Timings, number: int) -> dict[str, ArrayLike]:
     return {
         "start_ns": timings.start_ns[own],
         "duration_ns": timings.duration_ns[own],
+        "device_duration_ns": timings.device_duration_ns[own],
         "kind": KIND_OF_CALL[ops["call"]],
         "function": ops["call"],
         "phase": Phase.LOAD,
-        "lane": 0,
+        "lane": ops["lane"],
         **{
             name: np.where(ops[name] == NONE, np.nan, ops[name])
             for name in ("bytes", "tensor", "offset_in_tensor", "allocation", "device_offset")

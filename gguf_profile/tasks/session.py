@@ -7,21 +7,42 @@ import os
 import queue
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 import psutil
 
 from gguf_profile.config import Config
 from gguf_profile.devices import Device, DeviceInfo, open_backend, topology
+from gguf_profile.devices.binding import Binding
 from gguf_profile.devices.busy import other_job
 from gguf_profile.devices.ram import available_ram
 from gguf_profile.errors import ProfileError
 from gguf_profile.model import Model, fingerprint, read_model
 from gguf_profile.model.generated import generated_model
-from gguf_profile.plan import Call, Node, Ops, Ranges, file_ranges, plan_load, through_page_cache
+from gguf_profile.plan import (
+    Node,
+    Ops,
+    Plan,
+    Ranges,
+    Settings,
+    Tables,
+    file_ranges,
+    plan_load,
+    prefers_direct,
+    source_of,
+)
 from gguf_profile.plan.ready_made import plan_table
-from gguf_profile.replay import Replay, Timings, cache, direct_block_bytes, function_names, initialize
+from gguf_profile.replay import (
+    Replay,
+    RingHandle,
+    Team,
+    Timings,
+    cache,
+    direct_block_bytes,
+    function_names,
+    initialize,
+    shared_ring,
+)
 from gguf_profile.tasks.evidence import Evidence, setting_facts
 from gguf_profile.tasks.messages import Ended, Opened, Planned, Residency, Survey
 
@@ -40,6 +61,8 @@ class Session:
         self._start: queue.SimpleQueue[int] = queue.SimpleQueue()
         self.devices: dict[int, Device] = {}
         self._undo = contextlib.ExitStack()
+        self._ring = self._undo.enter_context(contextlib.ExitStack())
+        self._initialised: set[frozenset[int]] = set()
         self._init_ns = 0
         self._fresh = _backend.cache_info().currsize == 0
 
@@ -67,9 +90,9 @@ class Session:
         A number for `path` is the size of the generated data that stands for a model.
         """
         self._model = read_model(path) if isinstance(path, str) else self._undo.enter_context(generated_model(path))
-        cpus = topology.usable_cpus(next(iter(devices.values())).numa_node)
-        self._undo.callback(_bind, os.sched_getaffinity(0))
-        _bind(cpus)
+        self._binding = Binding(next(iter(devices.values())).numa_node)
+        self._undo.callback(self._binding.set, False)
+        self._binding.set(config.numa_bind)
         memory, other_jobs = {}, {}
         for number, info in devices.items():
             with self._initialising():
@@ -79,31 +102,42 @@ class Session:
             if not config.allow_busy and (evidence := other_job(self._backend, info, memory[number], sharing)):
                 other_jobs[number] = evidence
         self.infos, self.evidence = devices, Evidence(devices)
-        facts = setting_facts(self._model, cpus)
-        return Opened(fingerprint(self._model), sorted(cpus), self._backend.drives_gpu(), memory, other_jobs, facts)
+        facts, near = setting_facts(self._model), sorted(self._binding.near)
+        self._filesystem = facts["filesystem"]
+        return Opened(fingerprint(self._model), near, self._backend.drives_gpu(), memory, other_jobs, facts)
 
     def model(self) -> Model:
         return self._model
 
     def plan(self, config: Config, free_bytes: Sequence[int | None], node: Node, table: Ops | None) -> Planned:
-        self._config = config
-        if config.load_mode == "dio":
+        """May be called again, between passes, with another configuration."""
+        self._config, self._team_size, self.replay = config, len(free_bytes), None
+        cpus = self._binding.set(config.numa_bind)
+        if config.source in ("auto", "direct"):
             node = dataclasses.replace(node, block_bytes=direct_block_bytes(self._model))
-        devices = list(self.devices)
-        plan = (
-            plan_load(self._model, config, free_bytes, devices, node) if table is None else plan_table(table, devices)
-        )
-        self._ops = plan.ops
+
+        def planner(settings: Settings, within: Ranges | None) -> Plan:
+            if table is not None:
+                return plan_table(table, list(self.devices))
+            return plan_load(self._model, settings, free_bytes, list(self.devices), node, within)
+
+        self._tables = Tables(self._model, config, planner, config.source == "auto" and bool(node.block_bytes))
+        plan, *_ = plans = self._tables.plans
         self._allocations = {number: plan.allocations(number)["bytes"].tolist() for number in self.devices}
         windows = sum(
             device.host_bytes(self._allocations[number], config.verify) for number, device in self.devices.items()
         )
+        staging_bytes = max(each.staging_bytes for each in plans)
         return Planned(
             allocated_bytes={number: sum(sizes) for number, sizes in self._allocations.items()},
             copied_bytes=sum(int(plan.copies(number)["bytes"].sum()) for number in self.devices),
-            most_ops=max(int((plan.ops["device"] == number).sum()) for number in self.devices),
+            most_ops=max(int((each.ops["device"] == number).sum()) for each in plans for number in self.devices),
             ranges=file_ranges(self._model, plan.ops),
-            host_bytes=windows + plan.staging_bytes,
+            host_bytes=windows + staging_bytes,
+            staging_bytes=staging_bytes,
+            shares_ring=plan.shares_ring,
+            cpus=sorted(cpus),
+            cpu_numa_nodes=topology.numa_nodes_of(cpus),
             room=available_ram(),
             resident_bytes=psutil.Process().memory_info().rss,
             sample=plan.sample,
@@ -115,26 +149,35 @@ class Session:
 
     def ready(self) -> int | None:
         """Returns the time that initialisation took: unknown, where an earlier run had paid for it."""
-        calls = {Call(call) for call in np.unique(self._ops["call"])}
+        calls, on_gpu = frozenset(np.unique(self._tables.plans[0].ops["call"]).tolist()), self._backend.name != "host"
         for number, device in self.devices.items():
-            with self._initialising():
-                initialize(device, calls)
+            if on_gpu and calls not in self._initialised:
+                with self._initialising():
+                    initialize(device, calls)
             device.reserve(self._allocations[number], self._config.verify)
-        return self._init_ns if self._fresh and self._backend.name != "host" else None
+        self._initialised.add(calls)
+        return self._init_ns if self._fresh and on_gpu else None
 
     def residency(self, ranges: Ranges, evict: bool) -> Residency:
         if evict:
             cache.evict(self._model)
         return Residency(cache.resident_fraction(self._model, ranges), available_ram())
 
-    def load(self, fill: bool = False) -> None:
+    def share_ring(self, size: int) -> RingHandle:
+        """For the next pass of this worker's node."""
+        return self._ring.enter_context(shared_ring(size))
+
+    def load(self, fill: bool = False, resident: float | None = None, ring: RingHandle | None = None) -> None:
         """Wait at the barrier, then replay. `finish` follows once every device has ended.
 
-        `fill`: the pass is there to fill the page cache, which direct reads would not do.
+        `fill`: the pass is there to fill the page cache, which direct reads would not do. `resident` is the share
+        that the node's cache holds, so that all its workers pick the same source.
         """
         self._failure = None
-        self.replay = replay = Replay(self._model, through_page_cache(self._ops) if fill else self._ops, self.devices)
-        self.evidence.prepare()
+        ops = self._tables.for_pass(prefers_direct(resident, self._filesystem), fill)
+        team = ring and self._ring.enter_context(contextlib.closing(Team(ring, min(self.devices), self._team_size)))
+        self.replay = replay = Replay(self._model, ops, self.devices, team)
+        self.evidence.prepare(source=source_of(ops))
         start_ns = self.await_start()
         if not self._stopped:
             limit = self._config.time_limit
@@ -165,6 +208,9 @@ class Session:
         """Verify, free and unmap: none of it may overlap another device's timing."""
         assert self.replay is not None
         verified = None
+        self._ring.close()
+        if not self._stopped and not self._failure:
+            self.replay.read_stopwatches()
         if verify and not self._stopped and not self._failure:
             try:
                 self.replay.verify()
@@ -174,7 +220,7 @@ class Session:
         ended = self.ended(verified)
         if ended.timed_out:
             # Later passes take the same sample, which is also all that a warm one would find cached.
-            self._ops = self._ops[: self.replay.rows_done]
+            self._tables.keep_only(self.replay.done())
         # After a failed call the runtime may refuse to free, which would only hide the first error.
         with contextlib.suppress(*([ProfileError] if self._failure else [])):
             self.replay.release()
@@ -211,10 +257,3 @@ class Session:
 def _close(device: Device) -> None:
     device.select()
     device.close()
-
-
-def _bind(cpus: set[int]) -> None:
-    """Affinity belongs to threads, and the runtime has some of its own."""
-    for thread in Path("/proc/self/task").iterdir():
-        with contextlib.suppress(ProcessLookupError):
-            os.sched_setaffinity(int(thread.name), cpus)

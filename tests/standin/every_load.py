@@ -18,7 +18,7 @@ node = Node(block_bytes=direct_block_bytes(model))
 for pattern, split, mode, serial in itertools.product(
     PATTERNS, ("replicate", "layer", "row", "none"), ("mmap", "none", "dio"), (True, False)
 ):
-    settings, verified = Settings(pattern=pattern, split_mode=split, load_mode=mode), 0
+    settings, verified = Settings(pattern=pattern, split_mode=split, load_mode=mode, schedule="solo"), 0
     for numbers in [list(devices)] if serial else [[number] for number in devices]:
         plan = plan_load(model, settings, [None] * len(devices), numbers, node)
         replay = Replay(model, plan.ops, {number: devices[number] for number in numbers})
