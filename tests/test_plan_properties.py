@@ -1,5 +1,6 @@
 """What holds for every plan, and for its replay however early it stops."""
 
+import threading
 from collections import defaultdict
 
 import numpy as np
@@ -29,6 +30,9 @@ def loads(draw):
         "pattern": st.sampled_from(list(PATTERNS)),
         "load_mode": st.sampled_from([None, "mmap", "none", "dio"]),
         "chunk_size": st.none() | st.integers(3000, 100_000),
+        "staging": st.sampled_from([None, None, "heap", "pinned"]),
+        "threads": st.sampled_from([None, None, 2, 5]),
+        "schedule": st.just("solo"),
         "max_bytes": st.sampled_from([None, None, 1, 50_000]),
         "time_limit": st.sampled_from([None, None, 60]),
     }
@@ -105,7 +109,7 @@ class LateDevice(HostDevice):
 
     def __init__(self):
         super().__init__()
-        self.queued, self.done = [], 0
+        self.queued, self.done, self.waiting = [], 0, threading.Lock()
 
     def copy_async(self, *arguments):
         self.queued.append(arguments)
@@ -117,15 +121,16 @@ class LateDevice(HostDevice):
         event[0] = len(self.queued)
 
     def wait_event(self, event):
-        for arguments in self.queued[self.done : event[0]]:
-            self.copy(*arguments)
-        self.done = max(self.done, event[0])
+        with self.waiting:
+            for arguments in self.queued[self.done : event[0]]:
+                self.copy(*arguments)
+            self.done = max(self.done, event[0])
 
     def synchronize(self):
         self.wait_event([len(self.queued)])
 
     def unpin(self, address):
-        assert self.done == len(self.queued)
+        assert not any(0 <= source - address < len(self._pinned[address]) for _, source, _ in self.queued[self.done :])
         super().unpin(address)
 
 

@@ -42,7 +42,7 @@ class Binder:
         for number in np.unique(timed).tolist():
             (device := loader.devices[number]).select()
             if watch := device.stopwatch(int((timed == number).sum())):
-                self._stopwatches[number], loader.undo[watch] = watch, (device, watch.close)
+                self._stopwatches[number], loader.undo[id(watch)] = watch, (device, watch.close)
 
     def device_durations_ns(self) -> dict[int, list[float]]:
         durations = {}
@@ -107,7 +107,7 @@ class Binder:
 
         def register(buffer: int, size: int) -> None:
             device.register(address := buffers[buffer], size)
-            undo[address] = device, functools.partial(device.unregister, address)
+            undo["registered", address] = device, functools.partial(device.unregister, address)
 
         return self._common | {
             Call.OPEN: (files.open, ("file",)),
