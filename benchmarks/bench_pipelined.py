@@ -1,0 +1,90 @@
+"""`pipelined` on host, against llama.cpp's real loader, Run:ai Model Streamer and fio.
+
+`python -m benchmarks.bench_pipelined MODEL CACHE` measures one case, such as `2GiB cold`, or `replicas`.
+"""
+
+import os
+import shutil
+import statistics
+import sys
+
+import gguf_profile
+from benchmarks import fio, live, llamacpp, runai
+from benchmarks.harness import Estimate, check, interleaved, ratio, synthetic_model
+from gguf_profile.replay.cache import evict
+
+ROUNDS = 7
+LAYERS = {"512MiB": 256, "2GiB": None, "8GiB": None}
+"""The smallest has 2,307 tensors."""
+TARGETS = {"cold": {"llama.cpp": 2, "Run:ai": 1.25, "fio": 0.9}, "warm": {"llama.cpp": 1.5, "Run:ai": 2}}
+
+
+def compare(size, cache):
+    model = gguf_profile.read_model(synthetic_model(size, LAYERS[size]))
+
+    def rate(load_seconds):
+        def side():
+            if cache == "cold":
+                evict(model)
+            return model.tensor_bytes / load_seconds() / 1e9
+
+        return side
+
+    with live.workers(model.path, backend="host") as host:
+        sides = {"pipelined": rate(lambda: host.load(cache, pattern="pipelined").seconds)}
+        if _present("llama.cpp", llamacpp.absent()):
+            sides["llama.cpp"] = rate(lambda: llamacpp.load_seconds(model.path))
+        if _present("Run:ai", runai.absent()):
+            for way in runai.STRATEGIES:
+                sides[f"Run:ai, {way}"] = rate(lambda way=way: runai.load_seconds(model, way))
+        if cache == "cold" and _present("fio", None if shutil.which("fio") else "it is not installed"):
+            job = fio.best_job(model.path)
+            sides[f"fio, {job}"] = lambda: fio.read_gb_per_s(model.path, job)
+        if cache == "warm":
+            # With one copy of each byte, and not two, this is more than any staged load can reach.
+            unstaged = {"pattern": "pipelined", "source": "mmap", "staging": "none", "chunk_size": "8M"}
+            sides["with no staging"] = rate(lambda: host.load(cache, **unstaged).seconds)
+            evict(model)
+            host.load("warm")
+        rates = interleaved(ROUNDS, **sides)
+    for name, values in rates.items():
+        check(f"{size} {cache}, GB/s: {name}", Estimate.of(values))
+    for peer, target in TARGETS[cache].items():
+        if ways := [values for name, values in rates.items() if name.startswith(peer)]:
+            best = max(ways, key=statistics.median)
+            check(f"{size} {cache}: pipelined over {peer}", ratio(rates["pipelined"], best), at_least=target)
+
+
+def _present(peer, absent):
+    if absent:
+        print(f"       {peer} is not measured: {absent}.")
+    return not absent
+
+
+def replicas():
+    model = gguf_profile.read_model(synthetic_model("2GiB"))
+    with live.workers(model.path, backend="host", devices=8) as host:
+        passes = [host.load("cold", pattern="pipelined") for _ in range(ROUNDS)]
+    read = [
+        sum(facts["storage_bytes"] for ended in one.ended.values() for facts in ended.facts.values()) for one in passes
+    ]
+    # Below 1, the kernel would not be counting the reads.
+    check(
+        "8 replicas, cold: bytes from storage over the model's",
+        ratio(read, [model.tensor_bytes] * ROUNDS),
+        at_least=0.99,
+        at_most=1.1,
+    )
+    check("8 replicas, cold: GB/s delivered", Estimate.of(one.bytes / one.seconds / 1e9 for one in passes))
+
+
+def main():
+    print(f"       on {len(os.sched_getaffinity(0))} CPUs; the warm targets are for two (`taskset -c 0,1`)")
+    for size in LAYERS:
+        for cache in TARGETS:
+            compare(size, cache)
+    replicas()
+
+
+if __name__ == "__main__":
+    replicas() if sys.argv[1:] == ["replicas"] else compare(*sys.argv[1:])

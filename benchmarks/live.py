@@ -1,0 +1,53 @@
+"""Single passes on workers that stay up, so that many settings can be interleaved in little time."""
+
+import contextlib
+from dataclasses import dataclass
+
+from gguf_profile.config import load_config
+from gguf_profile.progress import Progress
+from gguf_profile.signals import deferred_signals
+from gguf_profile.tasks import connect, worker
+from gguf_profile.tasks.ceilings import measure_ceilings
+from gguf_profile.tasks.job import deployed
+from gguf_profile.tasks.passes import Pass, Passes
+from gguf_profile.tasks.preflight import Deployment, plan_and_check
+from gguf_profile.tasks.session import Session
+
+
+@dataclass
+class Workers:
+    deployment: Deployment
+    options: dict
+
+    def load(self, cache: str, **options) -> Pass:
+        """One pass, just as `run` makes it."""
+        config, self._planned = plan_and_check(self.deployment, load_config(**self.options, **options))
+        self.deployment.fleet.step("initialise", Session.ready, dict.fromkeys(self._planned, ()))
+        self._passes = Passes(self.deployment, config, self._planned, Progress())
+        measured = self._passes.measure(self.deployment.seats, cache, 1, 1)
+        if measured.error:
+            raise measured.error
+        return measured
+
+    def timings(self):
+        """Of the first worker's last pass."""
+        fleet, address = self.deployment.fleet, self.deployment.seats[0].address
+        return fleet.on_workers([address], worker.call, fleet.run, Session.take_timings)[address]
+
+    def ceilings(self) -> dict[str, float]:
+        """GB/s by kind, for one device and after a pass."""
+        seats = self.deployment.seats
+        ranges = {seats[0].node: self._passes.node_ranges(seats)}
+        table = measure_ceilings(self.deployment, self._planned, ranges, 0, False)
+        return dict(zip(table["kind"], table["gb_per_s"], strict=True))
+
+
+@contextlib.contextmanager
+def workers(path, **options):
+    config = load_config(**options)
+    with (
+        deferred_signals() as interrupt,
+        connect.local_client(config, "127.0.0.1:0", Progress(), interrupt) as client,
+        deployed(client, str(path), config, Progress(), interrupt) as (deployment, _),
+    ):
+        yield Workers(deployment, options)
