@@ -54,7 +54,11 @@ lint-cluster: $(VENV)/.dev .tools/bin/actionlint
 fuzz: $(VENV)/.dev
 	set -e; for file in tests/fuzz/[a-z]*.py; do $(BIN)/python -m tests.fuzz.$$(basename $$file .py); done
 
-bench: $(VENV)/.dev
+$(VENV)/.bench: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	touch $@
+
+bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(BENCH)
 
 # conda-forge's real HIP runtime, for the one test that loads it with no GPU.

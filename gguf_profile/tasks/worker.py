@@ -45,11 +45,12 @@ class _Tenancy:
         if self.lease not in worker.state.tasks:
             worker.loop.add_callback(leave, self.run)
         replay = self.session.replay
+        waiting = self.session.waiting or (replay and replay.held_up)
         return {
             "step": self.step,
             "bytes": replay.bytes_done if replay else 0,
             "total_bytes": replay.total_bytes if replay else 0,
-            "activity": time.monotonic_ns() if self.session.waiting else self._activity(),
+            "activity": time.monotonic_ns() if waiting else self._activity(),
         }
 
     def _activity(self) -> int:
@@ -57,9 +58,10 @@ class _Tenancy:
         replay = self.session.replay
         count = self.steps_begun + (replay.ops_done + replay.verified_bytes if replay else 0)
         count += storage_bytes() or 0
-        with contextlib.suppress(OSError):
-            fields = Path(f"/proc/self/task/{self.thread}/stat").read_text().rpartition(")")[2].split()
-            count += int(fields[7]) + int(fields[9])  # minor and major faults
+        for thread in [self.thread, *(replay.thread_ids if replay else ())]:
+            with contextlib.suppress(OSError):
+                fields = Path(f"/proc/self/task/{thread}/stat").read_text().rpartition(")")[2].split()
+                count += int(fields[7]) + int(fields[9])  # minor and major faults
         return count
 
 
