@@ -40,6 +40,10 @@ class Timeline:
     operations: int
     merged_up_to_seconds: float | None
     """No operation or pause longer than this is inside a merged bar. None if nothing was merged."""
+    queued: bool
+    """Whether some copies' bars are only the time to queue them."""
+    in_turns: bool
+    """Whether devices loaded at different times, each timed from its own start."""
 
 
 class TimelineBuilder:
@@ -51,12 +55,14 @@ class TimelineBuilder:
         self._bars_per_op = most_bars / max(1, np.nansum(cells["summary/count"][own]))
         self._parts: list[Bars] = []
         self._merged_ns: list[float] = []
+        self._queued, self._in_turns = False, len(np.unique(cells.pass_of[own])) > 1
 
     def add(self, ops: Ops) -> None:
         drawn = (self._row[ops.device] >= 0) & ~np.isnan(ops.start_ns + ops.duration_ns)
         if not drawn.any():
             return
         ops = ops if drawn.all() else ops.taken(drawn)
+        self._queued |= bool(((ops.kind == Kind.COPY) & (ops.copy_ns != ops.duration_ns)).any())
         ops = ops.taken(np.lexsort((ops.start_ns, ops.lane, ops.device)))
         pauses = np.r_[0, ops.start_ns[1:] - (ops.start_ns + ops.duration_ns)[:-1]].clip(0)
         cuts = np.r_[True, (np.diff(ops.device) != 0) | (np.diff(ops.lane) != 0)]
@@ -86,6 +92,8 @@ class TimelineBuilder:
             height=height,
             operations=int(bars.operations.sum()),
             merged_up_to_seconds=max(self._merged_ns) / 1e9 if bars.operations.max() > 1 else None,
+            queued=self._queued,
+            in_turns=self._in_turns,
         )
 
 

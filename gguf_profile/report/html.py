@@ -11,6 +11,8 @@ from gguf_profile.analysis.charts import Charts
 from gguf_profile.errors import ProfileError
 from gguf_profile.markup import templates
 from gguf_profile.report import terminal
+from gguf_profile.report.layout import shown, table
+from gguf_profile.units import format_seconds, three_digits
 
 _MARK = b'<!DOCTYPE html>\n<html lang="en" data-generator="gguf-profile">'
 _WIDTH = 110
@@ -37,7 +39,16 @@ def render(summary: Summary, charts: Charts) -> str:
     script, places = components(figures)
     bokeh = Resources(mode="inline", components=["bokeh"], log_level="warn").render_js()
     embedded = {name: Markup(place) for name, place in places.items()}
-    return _fill("report.html", summary, plots=embedded, scripts=Markup(bokeh + script))
+    return _fill("report.html", summary, plots=embedded, fits=_fits(summary), scripts=Markup(bokeh + script))
+
+
+def _fits(summary: Summary) -> list[str]:
+    rows = [
+        [fit.device, fit.cache, shown(fit.latency_seconds, format_seconds), shown(fit.gb_per_s, three_digits)]
+        for fit in summary.fits
+    ]
+    known = any(fit.gb_per_s or fit.latency_seconds for fit in summary.fits)
+    return table("<<>>", [["Device", "Passes", "Fixed cost of a copy", "Then GB/s"], *rows]) if known else []
 
 
 def fragment(summary: Summary) -> str:

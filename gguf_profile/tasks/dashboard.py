@@ -51,7 +51,8 @@ def page_kept(client: Client) -> Iterator[Callable[[Callable[[], str]], None]]:
     finally:
         # A late answer is no sign that the page has gone, so this is tried even then.
         fleet.scheduler_lost = False
-        with contextlib.suppress(SchedulerLost):
+        # A scheduler that lacks this release never had the page, and the run's own error must say so.
+        with contextlib.suppress(SchedulerLost, ImportError, AttributeError):
             fleet.on_scheduler(dashboard_page.leave, client.id, seconds=_PATIENCE_SECONDS)
 
 

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from bokeh.models import AdaptiveTicker, ColumnDataSource, CustomJSTickFormatter, DataRange1d, FixedTicker, LayoutDOM
 from bokeh.plotting import figure
 
-from gguf_profile.analysis.breakdowns import Breakdown
+from gguf_profile.analysis.breakdowns import NO_LAYER, NO_TENSOR, Breakdown
 from gguf_profile.report.breakdowns import COLUMNS, NOT_BROKEN_DOWN, QUEUED, SUMMED, figures, lacks_rates
 from gguf_profile.report.plots.frame import GREY, Frame, cache_colour, hover, tabs, ticks
 from gguf_profile.text import printable
 
 _MOST_ROWS, _MOST_LAYERS = 24, 1000
 _LONGEST_LABEL = 32
+_REST = (NO_LAYER, NO_TENSOR)
 
 
 def draw(frame: Frame, breakdowns: Sequence[Breakdown]) -> LayoutDOM:
@@ -36,7 +37,7 @@ def _plot(frame: Frame, breakdown: Breakdown) -> figure:
             "at": list(range(len(parts))),
             "part": names,
             "seconds": [float("nan") if part.seconds is None else part.seconds for part in parts],
-            "colour": [cache_colour(breakdown.cache) if part.tensors else GREY for part in parts],
+            "colour": [cache_colour(breakdown.cache) if part.name not in _REST else GREY for part in parts],
             "label": [f"{row[4]} of the time, {row[2]}" for row in rows],
             **{f"c{index}": list(column) for index, column in enumerate(zip(*rows, strict=True))},
         }
@@ -45,7 +46,7 @@ def _plot(frame: Frame, breakdown: Breakdown) -> figure:
         plot = frame.plot(180, *notes, x_range=(-0.7, len(parts) - 0.3), y_range=DataRange1d(start=0))
         plot.vbar("at", 0.8, "seconds", source=source, color="colour", name="parts")
         named, timed = plot.xaxis, plot.yaxis
-        named.update(axis_label="Layer; at the right, what is in none", ticker=AdaptiveTicker(min_interval=1))
+        named.update(axis_label="Layer (grey: outside the layers)", ticker=AdaptiveTicker(min_interval=1))
         labels = [name if name.isdecimal() else "" for name in names]
     else:
         across = DataRange1d(start=0, range_padding=0.7)

@@ -44,7 +44,7 @@ def draw(frame: Frame, summary: Summary, timelines: Sequence[Timeline], tensors:
         return frame.nothing("no operation with a known time was stored")
     several = len(summary.nodes) > 1
     labels = [f"{one.device} ({printable(one.host)})" if several else str(one.device) for one in summary.devices]
-    names = {str(tensor): printable(name) for tensor, name in tensors.items()}
+    names = {str(at): printable(tensors[at]) for one in timelines for at in one.bars.tensor.tolist() if at >= 0}
     formatters = {
         "device": CustomJSHover(args={"labels": labels}, code="return labels[value]"),
         "tensor": CustomJSHover(args={"names": names}, code='return names[value] ?? "none"'),
@@ -71,6 +71,8 @@ def _plot(
     plot = frame.plot(
         min(_ROW_PIXELS * max(rows, 2), max(_ROW_PIXELS * 16, min(4 * rows, _MOST_PIXELS))),
         _merging(timeline),
+        "Copies were queued: their bars are the time to ask for them, not to move them." if timeline.queued else None,
+        "These devices took turns, or ran apart: each is drawn from its own start." if timeline.in_turns else None,
         x_range=DataRange1d(start=0, range_padding=0.02),
         y_range=(rows - 0.5, -0.5),
         x_axis_label=f"Time since {since}",
