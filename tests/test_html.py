@@ -37,6 +37,7 @@ def test_a_real_run_draws_zooms_and_names_its_tensors(opened, model, tmp_path):
     page = opened(run.path)
     assert page.text.startswith(run.summary.verdict.partition("`")[0])
     assert blank(page, PLOTS + BREAKDOWNS) == []
+    assert "in calls for no one tensor" in page.notes("layer")
     assert "Fixed cost of a copy" in page.text
     assert all("NO GPU WAS MEASURED · SAMPLE" in page.notes(name) for name in PLOTS + BREAKDOWNS)
 

@@ -7,12 +7,12 @@ from bokeh.plotting import figure
 
 from gguf_profile.analysis.breakdowns import NO_LAYER, NO_TENSOR, Breakdown
 from gguf_profile.report.breakdowns import COLUMNS, NOT_BROKEN_DOWN, QUEUED, SUMMED, figures, lacks_rates
+from gguf_profile.report.layout import shown
 from gguf_profile.report.plots.frame import GREY, Frame, cache_colour, hover, tabs, ticks
 from gguf_profile.text import printable
 
 _MOST_ROWS, _MOST_LAYERS = 24, 1000
 _LONGEST_LABEL = 32
-_REST = (NO_LAYER, NO_TENSOR)
 
 
 def draw(frame: Frame, breakdowns: Sequence[Breakdown]) -> LayoutDOM:
@@ -23,10 +23,13 @@ def draw(frame: Frame, breakdowns: Sequence[Breakdown]) -> LayoutDOM:
 
 def _plot(frame: Frame, breakdown: Breakdown) -> figure:
     layers = breakdown.by == "layer"
-    parts = breakdown.parts[: _MOST_LAYERS if layers else _MOST_ROWS]
-    more = len(breakdown.parts) - len(parts)
+    # A pipeline's reads and waits serve many tensors at once, and their bar would dwarf the rest.
+    own = [part for part in breakdown.parts if part.tensors]
+    rest = [shown(part.share, "{:.1%}".format) for part in breakdown.parts if not part.tensors]
+    parts = own[: _MOST_LAYERS if layers else _MOST_ROWS]
+    more = len(own) - len(parts)
     notes = [
-        SUMMED,
+        f"{SUMMED} Not drawn: {rest[0]} of the time, in calls for {NO_TENSOR}." if rest else SUMMED,
         QUEUED if lacks_rates(breakdown) else None,
         f"{more:,} more in `report --by {breakdown.by}`." if more else None,
     ]
@@ -37,7 +40,7 @@ def _plot(frame: Frame, breakdown: Breakdown) -> figure:
             "at": list(range(len(parts))),
             "part": names,
             "seconds": [float("nan") if part.seconds is None else part.seconds for part in parts],
-            "colour": [cache_colour(breakdown.cache) if part.name not in _REST else GREY for part in parts],
+            "colour": [cache_colour(breakdown.cache) if part.name != NO_LAYER else GREY for part in parts],
             "label": [f"{row[4]} of the time, {row[2]}" for row in rows],
             **{f"c{index}": list(column) for index, column in enumerate(zip(*rows, strict=True))},
         }

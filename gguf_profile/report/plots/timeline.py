@@ -21,7 +21,7 @@ _KINDS = {
     Kind.MAP: ("map the file", "#7cb342"),
     Kind.OPEN: ("open the file", "#8d6e63"),
     Kind.MEMSET: ("fill with zeros", "#56b4e9"),
-    Kind.WAIT: ("wait for copies", "#cc79a7"),
+    Kind.WAIT: ("wait", "#cc79a7"),
     Kind.PIN: ("pin memory", "#d55e00"),
     Kind.FREE: ("free", "#b5a642"),
     Kind.COPY_BACK: ("copy from the device", "#6a51a3"),
@@ -69,7 +69,7 @@ def _plot(
 ) -> figure:
     rows = len(timeline.devices)
     plot = frame.plot(
-        min(_ROW_PIXELS * max(rows, 2), max(_ROW_PIXELS * 16, min(4 * rows, _MOST_PIXELS))),
+        min(_ROW_PIXELS * max(rows, 3), max(_ROW_PIXELS * 16, min(4 * rows, _MOST_PIXELS))),
         _merging(timeline),
         "Copies were queued: their bars are the time to ask for them, not to move them." if timeline.queued else None,
         "These devices took turns, or ran apart: each is drawn from its own start." if timeline.in_turns else None,
