@@ -1,17 +1,24 @@
 """`pipelined` on host, against llama.cpp's real loader, Run:ai Model Streamer and fio.
 
-`python -m benchmarks.bench_pipelined MODEL CACHE` measures one case, such as `2GiB cold`, or `replicas`.
+`python -m benchmarks.bench_pipelined 2GiB cold` measures one case, and so do `replicas` and `staging`.
 """
 
+import contextlib
 import os
 import shutil
 import statistics
 import sys
 
+import psutil
+
 import gguf_profile
 from benchmarks import fio, live, llamacpp, runai
-from benchmarks.harness import Estimate, check, interleaved, ratio, synthetic_model
+from benchmarks.harness import Estimate, check, interleaved, ratio, seconds, synthetic_model
+from gguf_profile.devices.host import HostDevice
+from gguf_profile.plan import COPIES, Call, Node, Settings, plan_load
+from gguf_profile.replay import Replay
 from gguf_profile.replay.cache import evict
+from gguf_profile.units import MIB
 
 ROUNDS = 7
 LAYERS = {"512MiB": 256, "2GiB": None, "8GiB": None}
@@ -40,7 +47,9 @@ def compare(size, cache):
         if cache == "cold" and _present("fio", None if shutil.which("fio") else "it is not installed"):
             job = fio.best_job(model.path)
             sides[f"fio, {job}"] = lambda: fio.read_gb_per_s(model.path, job)
-        if cache == "warm":
+        if cache == "cold":
+            sides["its reads alone, as fio makes no copy"] = rate(lambda: _reads_alone(model))
+        else:
             # With one copy of each byte, and not two, this is more than any staged load can reach.
             unstaged = {"pattern": "pipelined", "source": "mmap", "staging": "none", "chunk_size": "8M"}
             sides["with no staging"] = rate(lambda: host.load(cache, **unstaged).seconds)
@@ -53,6 +62,19 @@ def compare(size, cache):
         if ways := [values for name, values in rates.items() if name.startswith(peer)]:
             best = max(ways, key=statistics.median)
             check(f"{size} {cache}: pipelined over {peer}", ratio(rates["pipelined"], best), at_least=target)
+
+
+def _cold_plan(model):
+    return plan_load(model, Settings(pattern="pipelined", source="direct"), [None], [0], Node(cpu_copies=True))
+
+
+def _reads_alone(model):
+    ops = _cold_plan(model).ops
+    replay = Replay(model, ops[~COPIES[ops["call"]] & (ops["call"] != Call.ALLOCATE)], {0: HostDevice()})
+    try:
+        return seconds(replay.run)
+    finally:
+        replay.release()
 
 
 def _present(peer, absent):
@@ -78,13 +100,28 @@ def replicas():
     check("8 replicas, cold: GB/s delivered", Estimate.of(one.bytes / one.seconds / 1e9 for one in passes))
 
 
+def staging():
+    for size, layers in LAYERS.items():
+        model, device = gguf_profile.read_model(synthetic_model(size, layers)), HostDevice()
+        plan = _cold_plan(model)
+        with contextlib.closing(device):
+            device.reserve(plan.allocations(0)["bytes"].tolist(), keep_all=False)
+            replay, before = Replay(model, plan.ops, {0: device}), psutil.Process().memory_info().rss
+            replay.run()
+            grown = psutil.Process().memory_info().rss - before
+            replay.release()
+        # The allowance is for threads' stacks, and the profiler's own time stamps.
+        check(f"{size}: MiB that a cold load takes", grown / MIB, at_most=plan.staging_bytes / MIB + 4)
+
+
 def main():
     print(f"       on {len(os.sched_getaffinity(0))} CPUs; the warm targets are for two (`taskset -c 0,1`)")
     for size in LAYERS:
         for cache in TARGETS:
             compare(size, cache)
     replicas()
+    staging()
 
 
 if __name__ == "__main__":
-    replicas() if sys.argv[1:] == ["replicas"] else compare(*sys.argv[1:])
+    {"replicas": replicas, "staging": staging}[sys.argv[1]]() if len(sys.argv) == 2 else compare(*sys.argv[1:])

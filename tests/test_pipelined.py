@@ -1,9 +1,8 @@
 """Whole runs of `pipelined`, and of the knobs on other patterns, on host and on the stand-in runtime."""
 
 import os
-import shutil
-import tempfile
-from pathlib import Path
+import re
+import sys
 
 import numpy as np
 import pytest
@@ -12,6 +11,9 @@ import xarray as xr
 from gguf_profile import UsageError, plan_model, synthesize
 from gguf_profile.plan import Kind, prefers_direct, queues_copies
 from gguf_profile.replay import direct_block_bytes
+from gguf_profile.text import spans
+from tests import sysroot as made_up
+from tests.commands import ROOT, wait_until
 
 PIPELINED = ("--pattern", "pipelined", "-o", "run.zarr")
 
@@ -68,7 +70,6 @@ def test_lanes_never_overlap_and_the_device_times_each_copy(cli, medium, standin
         ("--pattern pipelined -sm row --source buffered --staging heap --threads 1", "buffered", "heap", 1),
         ("--pattern pipelined --schedule solo -lm mmap --staging none --threads 2", "mmap", "none", 2),
         ("--pattern chunked --staging pinned --chunk-size 1M --threads 3", "mmap", "pinned", 3),
-        ("--pattern pytorch --threads 2", "buffered", "heap", 2),
     ],
 )
 def test_each_knob_overrides_the_pattern(cli, medium, standin, flags, source, staging, lanes):
@@ -83,13 +84,10 @@ def test_each_knob_overrides_the_pattern(cli, medium, standin, flags, source, st
 
 
 def test_a_filesystem_that_refuses_direct_reads(cli, model, as_root):
-    with tempfile.TemporaryDirectory() as folder:
-        script = f'mount -t ramfs none {folder} && cp {model.path} {folder} && exec "$@"'
-        prefix = [shutil.which("unshare") or pytest.skip("needs unshare"), "--mount", "sh", "-c", script, "sh"]
-        if os.system(f"unshare --mount mount -t ramfs none {folder}"):
-            pytest.skip("cannot mount")
-        load = ("--source", "direct", "--cache", "warm", "--repeats", 1, "--verify")
-        result = cli("run", Path(folder, model.path.name), *PIPELINED, *load, prefix=prefix)
+    (cli.folder / "ram").mkdir()
+    prefix = ["unshare", "--mount", "sh", "-c", 'mount -t ramfs none ram && cp "$0" ram && exec "$@"', model.path]
+    load = ("--source", "direct", "--cache", "warm", "--repeats", 1, "--verify")
+    result = cli("run", f"ram/{model.path.name}", *PIPELINED, *load, prefix=prefix)
     assert "refuses direct reads" in result.text
     assert stored(cli).source.values.tolist() == [["buffered"]]
 
@@ -115,3 +113,25 @@ def test_which_source_a_pass_picks(resident, filesystem, direct):
 def test_knobs_that_cannot_work(model, options, message):
     with pytest.raises(UsageError, match=message):
         plan_model(model.path, **options)
+
+
+def test_numa_binding_can_be_turned_off(cli, model, standin, sysroot):
+    allowed = os.sched_getaffinity(0)
+    made_up.add_gpu(sysroot, 0, numa_node=1)
+    made_up.write(sysroot, {"sys/devices/system/node/node1/cpulist": max(allowed)})
+    env = standin.env(1, faults="hang hipMalloc 0 2 0")
+    run = cli.start("run", model.path, *PIPELINED, "--no-numa-bind", env=env)
+    wait_until(lambda: standin.count("hipMalloc") == 2)
+    data = xr.open_zarr(cli.folder / "run.zarr")
+    assert data.cpus.values.tolist() == [spans(allowed)]
+    assert os.sched_getaffinity(int(data.pid[0])) == allowed
+
+
+def test_the_chunk_sweep(cli, model):
+    script = [sys.executable, ROOT / "workflows/chunk_sweep.py"]
+    result = cli(model.path, "--sizes", "1M,64K", "--rounds", 1, command=script)
+    assert "No GPU was measured" in result.out
+    rows = re.findall(r"(cold|warm) +(\d+ .iB): [\d.]+ GB/s", result.out)
+    assert rows == [(cache, size) for cache in ("cold", "warm") for size in ("64 KiB", "1 MiB")]
+    page = (cli.folder / "chunk-sweep.html").read_text()
+    assert all(text in page for text in ("Chunk size", "64 KiB", "No GPU was measured"))

@@ -3,12 +3,11 @@
 from gguf_profile.plan.node import Node
 from gguf_profile.plan.pipeline import Shape
 from gguf_profile.plan.settings import Settings
-from gguf_profile.units import KIB, MIB
+from gguf_profile.units import MIB
 
-_DIRECT_CHUNK, _DIRECT_LANES = 2 * MIB, 8
-_MOST_LANES = 16
+_DIRECT_LANES, _MOST_LANES = 8, 16
 # A CPU copies fastest from slots that its own cache still holds, and a GPU where calls are few.
-_CPU_CHUNK, _GPU_CHUNK = 512 * KIB, 4 * MIB
+_CPU_CHUNK, _GPU_CHUNK = 2 * MIB, 4 * MIB
 _DIRECT_BELOW = 2 / 3
 """Direct reads take cached bytes from storage too, at about three times the rate of buffered ones."""
 _NETWORK_FILESYSTEMS = {"9p", "beegfs", "ceph", "cifs", "fuse", "gpfs", "lustre", "nfs", "nfs4", "smb3", "virtiofs"}
@@ -22,8 +21,10 @@ def prefers_direct(resident_fraction: float | None, filesystem: str | None) -> b
 
 def pipeline_shape(settings: Settings, node: Node, block: int, rank: int, team: int) -> Shape:
     """Direct reads wait for storage, so their lanes set the depth of its queue. The others keep a CPU busy each."""
-    chunk, lanes = _CPU_CHUNK if node.cpu_copies else _GPU_CHUNK, min(node.cpus, _MOST_LANES)
+    # Each worker of a team pins all the others' slots, and for GPUs the node needs no more readers than one does.
+    most = _MOST_LANES if node.cpu_copies else max(_MOST_LANES // team, 2)
+    chunk, lanes = _CPU_CHUNK if node.cpu_copies else _GPU_CHUNK, min(node.cpus, most)
     if block > 1:
-        chunk, lanes = max(chunk, _DIRECT_CHUNK), max(lanes, _DIRECT_LANES // team, 2)
+        lanes = max(lanes, _DIRECT_LANES // team, 2)
     chunk = settings.chunk_size or chunk
     return Shape(chunk + -chunk % block, block, settings.threads or lanes, rank, team)

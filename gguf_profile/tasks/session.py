@@ -111,6 +111,8 @@ class Session:
 
     def plan(self, config: Config, free_bytes: Sequence[int | None], node: Node, table: Ops | None) -> Planned:
         """May be called again, between passes, with another configuration."""
+        if self.replay:
+            self.replay.release()
         self._config, self._team_size, self.replay = config, len(free_bytes), None
         cpus = self._binding.set(config.numa_bind)
         if config.source in ("auto", "direct"):

@@ -28,13 +28,14 @@
 #include <unistd.h>
 
 enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_DEVICE = 101 };
+enum { EVENT_DISABLE_TIMING = 2 };
 enum { TO_DEVICE = 1, TO_HOST = 2, ATTRIBUTE_INTEGRATED = 16, MAX_DEVICES = 128, MAX_RULES = 64, MAX_PINNED = 4096 };
 #define WINDOW (256ul << 20)
 
 typedef struct { uintptr_t address; size_t size; char *data; int device, live; } Allocation;
 typedef struct { char action[16], function[48]; int device; long nth, value, calls[MAX_DEVICES]; } Rule;
 typedef struct Stream Stream;
-typedef struct { Stream *stream; long pending; double reached; int device; } Event;
+typedef struct { Stream *stream; long pending; double reached; int device, timed; } Event;
 typedef struct Work { char *to; const char *from; int fill; size_t size; long flip; Event *event; struct Work *next; } Work;
 struct Stream { int device; Work *first, *last; Stream *next; };
 
@@ -357,7 +358,7 @@ int hipHostUnregister(void *address) { CALL(0, 0, NULL); return unpin(__func__, 
 int hipHostMalloc(void **address, size_t size, unsigned flags) { (void)flags; CALL(size, 0, NULL); return pin(__func__, *address = map(size, MAP_POPULATE), size, 1); }
 int hipHostFree(void *address) { CALL(0, 0, NULL); return unpin(__func__, address, 1); }
 
-int hipEventCreateWithFlags(Event **event, unsigned flags) { CALL(flags, 0, NULL); *event = calloc(1, sizeof(Event)), (*event)->device = current; return SUCCESS; }
+int hipEventCreateWithFlags(Event **event, unsigned flags) { CALL(flags, 0, NULL); *event = calloc(1, sizeof(Event)), (*event)->device = current, (*event)->timed = !(flags & EVENT_DISABLE_TIMING); return SUCCESS; }
 int hipEventDestroy(Event *event) { CALL(0, 0, NULL); if (event->pending) drain(event->stream, event); free(event); return SUCCESS; }
 
 int hipEventRecord(Event *event, Stream *stream) {
@@ -380,6 +381,7 @@ int hipEventSynchronize(Event *event) {
 int hipEventElapsedTime(float *milliseconds, Event *from, Event *to) {
     CALL(0, 0, NULL); HERE;
     REQUIRE(from->stream && to->stream && !from->pending && !to->pending, "an event has not been reached");
+    REQUIRE(from->timed && to->timed, "an event keeps no time");
     *milliseconds = to->reached - from->reached;
     return SUCCESS;
 }
