@@ -120,7 +120,7 @@ def test_numa_binding_can_be_turned_off(cli, model, standin, sysroot):
     made_up.add_gpu(sysroot, 0, numa_node=1)
     made_up.write(sysroot, {"sys/devices/system/node/node1/cpulist": max(allowed)})
     env = standin.env(1, faults="hang hipMalloc 0 2 0")
-    run = cli.start("run", model.path, *PIPELINED, "--no-numa-bind", env=env)
+    cli.start("run", model.path, *PIPELINED, "--no-numa-bind", env=env)
     wait_until(lambda: standin.count("hipMalloc") == 2)
     data = xr.open_zarr(cli.folder / "run.zarr")
     assert data.cpus.values.tolist() == [spans(allowed)]
