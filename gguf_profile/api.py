@@ -45,7 +45,7 @@ def profile(
     model: PathLike | None = None, devices: int | None = None, client: "Client | None" = None, **options: Any
 ) -> "Run":
     """Replay the load of `model`, store the timings, and return the run. `profiling` lists the options."""
-    with profiling(model, devices=devices, client=client, **options) as run:
+    with profiling(model, devices=devices, client=client, hold=False, **options) as run:
         return run
 
 
@@ -62,9 +62,10 @@ def profiling(
     scheduler: str | None = None,
     dashboard: str = DASHBOARD,
     progress: Progress | bool = False,
+    hold: bool = True,
     **options: Any,
 ) -> Iterator["Run"]:
-    """Like `profile`, but the cluster and its dashboard stay up until the block ends.
+    """Like `profile`, but the cluster and its dashboard stay up until the block ends, with the result if `hold`.
 
     `options` are those of `gguf-profile run`, with underscores, and override the TOML file `config`. With no
     `client`, `cluster` or `scheduler`, a local cluster is started. `like` replays an imported trace, and needs
@@ -89,8 +90,10 @@ def profiling(
         data = source or (imitation.generated_bytes if imitation else 0)
         return run_job(connected, data, settings, place, teller, interrupt, imitation)
 
-    with where.running(job, settings, teller) as run:
-        yield run
+    with contextlib.ExitStack() as stack:
+        if imitation:
+            stack.enter_context(imitation.explaining(settings))
+        yield stack.enter_context(where.running(job, settings, teller, hold))
 
 
 @dataclass(frozen=True)
@@ -118,7 +121,7 @@ class Where:
         return place
 
     @contextlib.contextmanager
-    def running(self, job: Job, config: Config, progress: Progress) -> Iterator["Run"]:
+    def running(self, job: Job, config: Config, progress: Progress, hold: bool = False) -> Iterator["Run"]:
         with contextlib.ExitStack() as stack:
             with _interruptible() as interrupt:
                 client = stack.enter_context(self._connected(config, progress, interrupt))
@@ -129,8 +132,12 @@ class Where:
             from gguf_profile.run import open_run
 
             run = open_run(stored)
-            if not interrupt.name:
+            # Working out the page takes seconds for a fleet, so it is done only for a dashboard that stays up,
+            # and after the caller has had the run where it can wait.
+            if hold and not error:
                 publish(run.html_maker())
+            elif self.cluster is not None and not interrupt.name:
+                stack.callback(lambda: publish(run.html_maker()))
             if error:
                 message = f"{error} What was measured is in {stored}."
                 raise Interrupted(message, run) if interrupt.name else IncompleteRun(message, run)

@@ -1,12 +1,14 @@
 """An imported load as a table of operations, for `run --like`."""
 
+import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from gguf_profile.config import Config
 from gguf_profile.errors import ProfileError, UsageError
 from gguf_profile.model import Model
 from gguf_profile.options import options_of
@@ -60,10 +62,27 @@ class Imitation:
             raise UsageError("Generated data is in memory, so it has no cold pass. Name the model, or drop --cache.")
         if given.get("verify") and _overwrites(self.ops):
             raise UsageError("The trace uploads to some addresses twice, so --verify cannot check it. Drop --verify.")
-        gpus = np.unique(self.store.read("ordinal"), return_inverse=True)[1].tolist()
+        gpus = self._gpus()
         one_process = len(np.unique(self.store.read("pid"))) == 1
         layout = {"device_ids": gpus, "schedule": "serial" if one_process and len(gpus) > 1 else "together"}
         return layout | given | {"split_mode": "replicate"} | ({"cache": "warm"} if generated else {})
+
+    @contextlib.contextmanager
+    def explaining(self, config: Config) -> Iterator[None]:
+        """An error that names --device-ids may be about those that came from the trace."""
+        try:
+            yield
+        except ProfileError as error:
+            if str(error).count("--device-ids names GPU") and config.device_ids == tuple(self._gpus()):
+                raise ProfileError(
+                    f"The trace used {counted(max(self._gpus()) + 1, 'GPU')}, and there are fewer here. "
+                    f"To replay it on one, pass --device-ids {','.join('0' * len(self._gpus()))}."
+                ) from None
+            raise
+
+    def _gpus(self) -> list[int]:
+        """Each device's GPU, numbered from 0 with no gaps."""
+        return list(np.unique(self.store.read("ordinal"), return_inverse=True)[1].tolist())
 
     def table(self, model: Model, fingerprint: str, devices: int) -> Ops:
         """Copies read their own tensors where the import named them, and otherwise the largest file, in turn."""

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import secrets
 import shutil
 import time
@@ -13,6 +14,8 @@ from gguf_profile.errors import ProfileError
 
 FORMAT = "gguf-profile"
 """The `format` attribute that marks a store as ours."""
+
+_OWN_FILE = re.compile(r"(zarr\.json|c(\.\d+)+|(zarr|c[.\d]*)\.[0-9a-f]{32}\.partial)")
 
 
 @dataclass(frozen=True)
@@ -60,14 +63,15 @@ def _check_replaceable(path: Path, overwrite: bool) -> None:
     try:
         root = json.loads((path / "zarr.json").read_bytes())
         members = root["consolidated_metadata"]["metadata"] if root["attributes"]["format"] == FORMAT else None
-        names = [entry.name for entry in path.iterdir()]
+        entries = list(path.rglob("*")) if members else []
     except (OSError, ValueError, KeyError, TypeError):
         members = None
     if members is None:
         raise ProfileError(f"{path} exists and is not a gguf-profile store, so it is kept. Choose another -o.")
     if not overwrite:
         raise ProfileError(f"{path} exists. Choose another -o, or pass --overwrite.")
-    if foreign := [name for name in names if name not in members and not name.startswith("zarr.")]:
+    names = (str(entry.relative_to(path)) for entry in entries if not _OWN_FILE.fullmatch(entry.name))
+    if foreign := [name for name in names if name not in members]:
         raise ProfileError(f"{path} holds {foreign[0]}, which is no part of the store. Move it out first.")
 
 

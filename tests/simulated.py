@@ -57,7 +57,7 @@ def simulate(
         factor = random.lognormal(0, noise) * (slowdown(device, repeat) if slowdown else 1)
         duration = np.rint(np.where(copy, size / GB_PER_S[cache], 9000) * random.lognormal(0, 0.01, ops) * factor)
         known = {"status": "done", "cache": cache, "intent": cache, "turn": 0, "file_bytes": size[copy].sum()}
-        known["resident_fraction"] = float(cache == "warm")
+        known |= {"resident_fraction": float(cache == "warm"), "source": "mmap"}
         known |= facts(device, repeat) if facts else {}
         table = {
             "start_ns": (duration + 500).cumsum() - duration,

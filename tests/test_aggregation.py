@@ -105,10 +105,11 @@ def test_separate_runs_join(cli, tmp_path):
         ({"attributes": {"backend": "host"}}, "backend is hip in one and host"),
         ({"attributes": {"model": {"fingerprint": "1" * 64}}}, "model fingerprint"),
         ({"devices": 4}, "share some devices of node000"),
+        ({"first_node": 1, "caches": ("cold",)}, "no kind of pass in common"),
         (None, "count twice"),
     ],
 )
 def test_runs_that_are_not_comparable_are_refused(tmp_path, other, words):
-    first = simulate(tmp_path / "a.zarr")
+    first = simulate(tmp_path / "a.zarr", caches=("warm",))
     with pytest.raises(ProfileError, match=words):
         open_run(first, simulate(tmp_path / "b.zarr", **other) if other else first)

@@ -62,3 +62,10 @@ def test_gate_configuration_catches_a_planted_slowdown(cli, model, standin):
         env = standin.env(1, faults=f"delay hipMemcpyWithStream 0 0 {delay}")
         cli("run", model.path, "--config", ROOT / "configs/gate.toml", "-o", f"{name}.zarr", env=env)
     assert "cold and warm load is more than 10% slower" in cli("compare", "base.zarr", "new.zarr", *GATE, status=3).text
+
+
+def test_one_slow_device_shows_when_a_time_limit_gave_all_the_same_time(tmp_path):
+    common = {"caches": TEN, "attributes": {"sample": True}}
+    base = simulate(tmp_path / "base.zarr", **common)
+    halved = {"sizes": lambda device: 0.5 if device == 1 else 1, "slowdown": lambda device, _: 2 if device == 1 else 1}
+    assert gguf_profile.compare(base, simulate(tmp_path / "new.zarr", **common, **halved), "40%").gate == "tripped"

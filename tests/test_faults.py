@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import pytest
 import xarray as xr
@@ -130,9 +131,9 @@ def test_output_is_replaced_only_when_asked_ours_and_the_run_succeeded(cli, mode
     (draft,) = cli.folder.glob("run-unfinished-*.zarr")
     assert str(draft) in error
 
-    (cli.folder / "run.zarr/notes.txt").write_text("mine")
+    (cli.folder / "run.zarr/summary/notes.txt").write_text("mine")
     assert "notes.txt" in cli(*quick, "run.zarr", "--overwrite", status=1).error
-    (cli.folder / "run.zarr/notes.txt").unlink()
+    (cli.folder / "run.zarr/summary/notes.txt").unlink()
     cli(*quick, "run.zarr", "--overwrite")
     assert run_id() != first
     assert {path.name for path in cli.folder.glob("run*")} == {"run.zarr", draft.name}
@@ -140,3 +141,14 @@ def test_output_is_replaced_only_when_asked_ours_and_the_run_succeeded(cli, mode
     xr.Dataset({"theirs": ("x", [1])}).to_zarr(cli.folder / "other.zarr", consolidated=False)
     for precious in (model.path, "other.zarr", "."):
         assert "so it is kept" in cli(*quick, precious, "--overwrite", status=1).error
+
+
+def test_cluster_that_is_stopped_as_it_starts_ends(cli):
+    script = "from gguf_profile.tasks.local import *\nwith launched(Launch(node='a', backend='host')): print('in')"
+    assert cli.start("-c", script, command=[sys.executable]).finish(seconds=30).out == "in\n"
+
+
+def test_closed_log_does_not_end_the_run(cli, model):
+    prefix = ["sh", "-c", '"$@" 2>&1 >/dev/null | head -1', "sh"]
+    cli("run", model.path, "-o", "run.zarr", prefix=prefix)
+    assert xr.open_zarr(cli.folder / "run.zarr").attrs["complete"]

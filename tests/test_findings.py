@@ -188,9 +188,7 @@ def storage(devices, alone, together=None):
     ],
 )
 def test_what_binds_a_cold_load(tmp_path, devices, ceilings, expected):
-    report = gguf_profile.open_run(
-        simulate(tmp_path / "a.zarr", devices, ceilings=ceilings, load_mode="mmap")
-    ).to_dict()
+    report = gguf_profile.open_run(simulate(tmp_path / "a.zarr", devices, ceilings=ceilings)).to_dict()
     assert ids(report) == expected
     stakes = [one["seconds"] for one in report["findings"]]
     assert stakes == sorted(stakes, reverse=True)
@@ -205,3 +203,21 @@ def test_healthy_fleets_accuse_no_device(tmp_path):
     for seed, devices in enumerate((1, 2, 3, 4, 8, 8, 24, 256)):
         path = simulate(tmp_path / f"{seed}.zarr", devices, noise=np.linspace(0.02, 0.12, 8)[seed], seed=seed)
         assert [one for one in gguf_profile.open_run(path).summary.findings if one.devices] == []
+
+
+@two_cores
+def test_one_slow_gpu_of_two_is_a_straggler_and_not_pageable_memory(run, large):
+    report = run(large, *WARM, "--ceilings", devices=2, faults=f"rate {COPY} 1 0 100")
+    assert (report["findings"][0]["id"], report["findings"][0]["devices"]) == ("straggler", [1])
+
+
+def test_device_that_does_the_nodes_own_work_is_no_straggler(run, large):
+    options = ("--pattern", "llama.cpp", "-ts", "1,0,6,6,6", "--schedule", "solo", "--cache", "cold")
+    report = run(large, *options, devices=5, faults="rate hipMemcpyAsync -1 0 300")
+    assert "straggler" not in ids(report)
+    assert report["devices"][1]["bytes"] == 0
+    assert report["nodes"][0]["loads"]["cold"]["n"] == 3
+
+
+def test_verdict_does_not_credit_the_cache_for_direct_reads(run, model):
+    assert "bypasses" in run(model, *WARM, "--pattern", "llama.cpp", "-lm", "dio")["verdict"]

@@ -5,7 +5,7 @@ import pytest
 import gguf_profile
 from tests.commands import SHARED
 from tests.standin import INIT_COPIES
-from tests.traces import FORMATS, llama_session
+from tests.traces import FORMATS, Script, llama_session
 
 ONCE = ("--cache", "warm", "--repeats", 1)
 SIZES = [4096, 300_000, 70_000, 1 << 20, 512]
@@ -41,6 +41,17 @@ def test_replay_makes_the_traces_calls_and_compares_with_it(cli, standin, model,
     changes = {one["cache"]: one for one in cli("compare", trace.path, replay.path, "--json").json["changes"]}
     assert changes["warm"]["base"] == pytest.approx(trace.summary.loads[0].seconds.median)
     assert changes["warm, in uploads"]["new"] < changes["warm"]["new"]
+
+
+def test_trace_of_more_gpus_than_there_are(cli, standin, tmp_path):
+    script = Script()
+    for gpu in (0, 1):
+        script.select(gpu)
+        script.upload(script.malloc(1 << 20), 1 << 20)
+    like = ("run", "--like", imported(tmp_path, script.calls).path)
+    assert "--device-ids 0,0" in cli(*like, env=standin.env(1), status=1).error
+    cli(*like, "--device-ids", "0,0", "--schedule", "solo", "--repeats", 2, "-o", "solo.zarr", env=standin.env(1))
+    assert {change.new_n for change in gguf_profile.compare(like[2], tmp_path / "solo.zarr").changes} == {2}
 
 
 def test_what_cannot_be_replayed(cli, model, tmp_path):

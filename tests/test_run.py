@@ -27,10 +27,11 @@ def eight(model, tmp_path_factory):
 
 
 def test_report_fits_a_screen_and_says_what_was_timed(eight):
-    _, result, _ = eight
+    cli, result, store = eight
     lines = result.out.splitlines()
     assert len(lines) <= 42
     assert max(map(len, lines)) <= 100
+    assert max(map(len, cli("report", store, env={"COLUMNS": "80"}).out.splitlines())) <= 80
     assert "NO GPU WAS MEASURED" in result.out
     assert re.search(r"^cold +n=1 ", result.out, re.M)
     assert re.search(r"^warm +n=3 +\S+ \S+ \(.+–.+\)", result.out, re.M)

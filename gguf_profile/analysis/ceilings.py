@@ -52,7 +52,12 @@ def ceiling_column(cells: Cells, name: str, kind: str, scope: str) -> Floats:
 
 
 def ceiling_rates(cells: Cells) -> Rates:
-    return Rates(*(ceiling_column(cells, "gb_per_s", *field.split("_")) for field in Rates._fields))
+    rates = Rates(*(ceiling_column(cells, "gb_per_s", *field.split("_")) for field in Rates._fields))
+    # What was reached beside others can be reached alone, so a lower figure there was only disturbed.
+    return rates._replace(
+        storage_alone=np.maximum(rates.storage_alone, np.nan_to_num(rates.storage_together)),
+        link_alone=np.maximum(rates.link_alone, np.nan_to_num(rates.link_together)),
+    )
 
 
 def list_ceilings(cells: Cells, rates: Rates) -> list[Ceiling]:

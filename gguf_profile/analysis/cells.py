@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gguf_profile.analysis.stats import Floats, medians_by
 from gguf_profile.errors import ProfileError
-from gguf_profile.plan import Kind
+from gguf_profile.plan import Kind, queues_copies
 from gguf_profile.replay.cache import common_label
 from gguf_profile.store import Status, Store
 
@@ -74,6 +74,12 @@ class Cells:
         return [members.tolist() for members in _members(self.node_of_device)]
 
     @cached_property
+    def idle(self) -> Array:
+        """By device. In a run that is complete, one that never had a turn had nothing to load."""
+        complete = all(store.attributes["complete"] for store in self.stores)
+        return np.asarray(complete & (np.bincount(self.device, minlength=self.device_count) == 0))
+
+    @cached_property
     def done(self) -> Array:
         return np.asarray(self["status"] == Status.DONE.value)
 
@@ -111,6 +117,21 @@ class Cells:
             until_last_copy = self["summary/reached_ns"][:, -1] - self["start_lag_ns"] + totals[:, Kind.WAIT]
             return np.asarray(np.minimum(totals.sum(axis=1), until_last_copy) - opening)
         return np.asarray(self["load_ns"] - (self["start_lag_ns"] if self.imported else 0))
+
+    @cached_property
+    def queues(self) -> bool:
+        """Whether a run's copy calls returned before their data had moved."""
+        attributes = self.stores[0].attributes
+        return queues_copies(attributes.get("config") or {}) and attributes.get("backend") != "host"
+
+    @cached_property
+    def copy_ns(self) -> Array:
+        """The time that a device's data took to move. Lanes that copied at once do not count it twice."""
+        totals, on_device = self["summary/total_ns"], self["summary/device_total_ns"][:, Kind.COPY]
+        on_host = totals[:, Kind.COPY] + (totals[:, Kind.WAIT] if self.queues else 0)
+        first, second = (on_device, on_host) if self.queues else (on_host, on_device)
+        moving = np.where(np.isnan(first), second, first)
+        return np.where(self["lane_count"] > 1, np.minimum(moving, self.load_ns), moving)
 
     def by_device(self, values: Array, group: str) -> Floats:
         """Each device's median over a group's passes."""
@@ -150,9 +171,10 @@ def _join_devices(stores: Sequence[Store]) -> list[Array]:
         own = set(keys)
         for other, theirs in sets.values():
             if own != theirs and (shared := own & theirs):
+                host = min(shared)[0] or "a node"
                 raise ProfileError(
-                    f"{other.path} and {store.path} share some devices of {min(shared)[0]} but not all, so those "
-                    "loaded beside different neighbours. Report them apart, or use `gguf-profile compare`."
+                    f"{other.path} and {store.path} share some devices of {host} but not all, "
+                    "so those loaded beside different neighbours. Report them apart, or use `gguf-profile compare`."
                 )
         sets[str(min(own))] = (store, own)
         joined.append(np.array([numbers.setdefault(key, len(numbers)) for key in keys]))

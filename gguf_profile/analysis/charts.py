@@ -8,9 +8,10 @@ import numpy as np
 from gguf_profile.analysis.breakdowns import Breakdown, BreakdownsBuilder
 from gguf_profile.analysis.cells import Cells
 from gguf_profile.analysis.rates import LoadRates, LoadRatesBuilder, SizeRates, SizeRatesBuilder
+from gguf_profile.analysis.stats import whole
 from gguf_profile.analysis.summary import Summary
 from gguf_profile.analysis.timeline import Timeline, TimelineBuilder
-from gguf_profile.analysis.views import View, choose_views, operations, shown_trial
+from gguf_profile.analysis.views import View, choose_views, operations
 from gguf_profile.analysis.wiring import Layout, layouts
 from gguf_profile.errors import UsageError
 
@@ -60,7 +61,16 @@ def chart(cells: Cells, summary: Summary, devices: Sequence[int] | None = None) 
             breakdowns += parts.result()
     named = {tensor for timeline in timelines + fleet for tensor in timeline.bars.tensor.tolist() if tensor >= 0}
     names = {tensor: str(tensors["name"][tensor]) for tensor in sorted(named)}
-    return Charts(timelines, fleet, names, size_rates, load_rates, breakdowns, layouts(cells), shown_trial(cells))
+    return Charts(
+        timelines,
+        fleet,
+        names,
+        size_rates,
+        load_rates,
+        breakdowns,
+        layouts(cells),
+        whole(cells["trial"].max(initial=0)) if len(cells.device) else None,
+    )
 
 
 def _outstanding(cells: Cells, summary: Summary, view: View) -> list[int]:

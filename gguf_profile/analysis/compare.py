@@ -7,10 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from gguf_profile.analysis.cells import GROUPS, Cells
+from gguf_profile.analysis.cells import GROUPS, Array, Cells
 from gguf_profile.analysis.likeness import Difference, differences
-from gguf_profile.analysis.loads import list_passes, sum_up_loads
-from gguf_profile.analysis.stats import student_t
+from gguf_profile.analysis.loads import Pass, list_passes, sum_up_loads
+from gguf_profile.analysis.stats import known, student_t
 from gguf_profile.plan import Kind
 from gguf_profile.store import Store
 
@@ -120,39 +120,46 @@ def _times(cells: Cells, per_byte: bool) -> dict[str, list[float]]:
     passes = list_passes(cells)
     return {
         load.cache: [
-            one.seconds / (one.bytes / 1e9 if per_byte and one.bytes else 1)
-            for one in map(passes.__getitem__, load.passes)
-            if one.seconds and (one.bytes or not per_byte)
+            time
+            for index in load.passes
+            if (time := known(_pace(cells, passes[index]) if per_byte else passes[index].seconds))
         ]
         for load in sum_up_loads(cells, passes)
     }
 
 
-def _beside_a_trace(both: Sequence[Cells], per_byte: bool, limit: float | None) -> list[Change]:
-    """A trace's cache state is unknown, so it stands beside each kind of pass. Its processes had no common start,
-    so each side counts its slowest process. The time in uploads leaves out the program's own work."""
+def _pace(cells: Cells, one: Pass) -> float:
+    """Seconds per GB of the slowest worker, since a time limit gives all the same time but not the same bytes."""
+    members = np.flatnonzero((cells.repeat == one.repeat) & cells.done)
+    return _slowest_process(cells, members, per_byte=True)
 
-    def slowest(cells: Cells, group: str, uploads: bool) -> list[float]:
-        mask = cells.done & (cells.imported | (cells.group == group))
-        pids = np.nan_to_num(cells.of_devices("pid"))[cells.device]
-        times = []
-        for members in (members for members in cells.passes if mask[members].all()):
-            spans = []
-            for own in (members[pids[members] == pid] for pid in np.unique(pids[members])):
-                begun = np.fmin.reduce(cells["start_lag_ns"][own]) if cells.imported else 0
-                ns = (
-                    cells["summary/total_ns"][own, Kind.COPY].sum()
-                    if uploads
-                    else np.fmax.reduce(cells["load_ns"][own]) - begun
-                )
-                spans.append(ns / (cells.copied_bytes[own].sum() if per_byte else 1e9))
-            times.append(float(np.fmax.reduce(spans)))
-        return [time for time in times if 0 < time < math.inf]
+
+def _slowest_process(cells: Cells, members: Array, per_byte: bool, uploads: bool = False) -> float:
+    """Its time, or that in upload calls alone. A traced process counts from its own start."""
+    device = cells.device[members]
+    keys = np.column_stack([cells.node_of_device[device], np.nan_to_num(cells.of_devices("pid")[device])])
+    process = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
+    begun, ended = np.full((2, process.max() + 1), np.nan)
+    np.fmin.at(begun, process, cells["start_lag_ns"][members] if cells.imported else 0)
+    np.fmax.at(ended, process, cells["load_ns"][members])
+    ns = np.bincount(process, cells["summary/total_ns"][members, Kind.COPY]) if uploads else ended - begun
+    sizes = np.bincount(process, cells.copied_bytes[members]) if per_byte else np.full(len(ns), 1e9)
+    return float(np.fmax.reduce(ns[sizes > 0] / sizes[sizes > 0], initial=np.nan))
+
+
+def _beside_a_trace(both: Sequence[Cells], per_byte: bool, limit: float | None) -> list[Change]:
+    """A trace's cache state is unknown, so it stands beside each kind of pass."""
+
+    def times(cells: Cells, group: str, uploads: bool) -> list[float]:
+        counted = cells.done & (cells.imported | (cells.group == group))
+        rounds = (np.flatnonzero(cells.repeat == repeat) for repeat in np.unique(cells.repeat))
+        found = (_slowest_process(cells, members, per_byte, uploads) for members in rounds if counted[members].all())
+        return [time for time in found if time > 0]
 
     groups = [group for cells in both if not cells.imported for group in cells.groups] or ["traced"]
     return [
         compare_times(
-            group + ", in uploads" * uploads, slowest(both[0], group, uploads), slowest(both[1], group, uploads), limit
+            group + ", in uploads" * uploads, times(both[0], group, uploads), times(both[1], group, uploads), limit
         )
         for group in groups
         for uploads in (False, True)

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gguf_profile.analysis.stats import whole
 from gguf_profile.errors import ProfileError
+from gguf_profile.plan import Kind
 from gguf_profile.store import Store
 from gguf_profile.text import listed
 
@@ -22,6 +24,7 @@ _INCIDENTAL = {
     "nodes",
     "repeats",
     "stall_timeout",
+    "verify",
     "wait",
 }
 
@@ -48,6 +51,17 @@ def _facts(store: Store) -> dict[tuple[str, str], Any]:
         **{("configuration", name): value for name, value in (attributes.get("config") or {}).items()},
         **{("environment", name): listed(sorted({v for n, v in variables if n == name})) for name, _ in variables},
         **{("software", name): version for name, version in attributes["software"].items()},
+        # Verifying is untimed, but on host it changes where the copies go.
+        **(
+            {("run", "verify"): attributes.get("config", {}).get("verify")}
+            if attributes.get("backend") == "host"
+            else {}
+        ),
+        **(
+            {("run", "uploaded bytes"): whole(store.read("summary/bytes")[:, :, Kind.COPY].sum())}
+            if attributes.get("trace")
+            else {}
+        ),
         ("software", "runtime"): distinct("runtime_version"),
         ("hardware", "devices"): store.device_count,
         ("hardware", "hosts"): distinct("host"),

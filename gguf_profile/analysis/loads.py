@@ -3,6 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from gguf_profile.analysis.ceilings import Bound, bound_of, ceiling_rates
 from gguf_profile.analysis.cells import GROUPS, Array, Cells, group_name
 from gguf_profile.analysis.stats import Spread, known, ratio, spread, whole
@@ -86,9 +88,7 @@ def sum_up_loads(cells: Cells, passes: list[Pass]) -> list[Load]:
     for index, (members, one) in enumerate(zip(cells.passes, passes, strict=True)):
         if one.seconds is not None:
             cohorts[group_name(one.cache, one.intent or "")][tuple(sorted(cells.device[members]))].append(index)
-    # In a run that is complete, a device that never had a turn had nothing to load.
-    complete = all(store.attributes["complete"] for store in cells.stores)
-    expected, loads = set(cells.device.tolist() if complete else range(cells.device_count)), []
+    expected, loads = set(np.flatnonzero(~cells.idle).tolist()), []
     for group in GROUPS:
         if not cohorts[group] or not expected <= {device for cohort in cohorts[group] for device in cohort}:
             continue

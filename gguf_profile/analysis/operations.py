@@ -91,13 +91,12 @@ def _thread_ns(cells: Cells, mask: Array) -> float:
 
 
 def folded(rows: Sequence[OperationRow]) -> list[OperationRow]:
-    """With the kinds that took next to no time summed into one row, where that saves lines."""
+    """With the kinds that took least time summed into one row, where that saves lines."""
     kept = []
     for group, members in itertools.groupby(rows, lambda row: row.cache):
         *kinds, between = members
-        small = [
-            row for row in kinds if row.kind not in ("alloc", "copy") and row.share is not None and row.share < 0.02
-        ]
+        others = [row for row in kinds if row.kind not in ("alloc", "copy") and row.share is not None]
+        small = [row for rank, row in enumerate(others) if rank > 1 or (row.share or 0) < 0.05]
         kept += [row for row in kinds if len(small) < 2 or row not in small]
         if len(small) > 1:
             name = "+".join(sorted(row.kind for row in small)) if len(small) < 3 else f"{len(small)} more"

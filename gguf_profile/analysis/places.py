@@ -82,8 +82,10 @@ def device_rows(cells: Cells) -> list[DeviceRow]:
         for number, timing in enumerate(_timings(device, cells.load_ns[mask] / 1e9, cells.copied_bytes[mask], count)):
             if timing:
                 loads[number][group], shown[number] = timing, group
-        for row, name in zip(copying, ("count", "bytes", "total_ns"), strict=True):
-            row[device] = cells.by_device(cells[f"summary/{name}"][:, Kind.COPY], group)[device]
+        figures = (cells["summary/count"][:, Kind.COPY], cells.copied_bytes, cells.copy_ns)
+        for row, values in zip(copying, figures, strict=True):
+            row[device] = cells.by_device(values, group)[device]
+    copying[:, cells.idle] = 0
     if cells.imported:
         copying = np.array(whole_trace_copies(cells))
     names = ("host", "name", "pci_bus_id", "numa_node", "init_ns")
@@ -112,7 +114,9 @@ def _seconds(rows: list[DeviceRow] | list[NodeRow], group: str) -> Floats:
 
 def node_rows(cells: Cells, devices: list[DeviceRow], solo: bool) -> list[NodeRow]:
     nodes = [NodeRow(host, own, {}, {}) for host, own in zip(cells.hosts, cells.devices_of_node, strict=True)]
-    taken = np.column_stack([np.bincount(cells.node_of_device[own], minlength=len(nodes)) for own in cells.numbers])
+    taken = np.column_stack(
+        [np.bincount(cells.node_of_device[own], ~cells.idle[own], minlength=len(nodes)) for own in cells.numbers]
+    )
     for group in cells.groups:
         mask = cells.of_group(group)
         keys = np.column_stack([cells.node_of_device[cells.device], cells.store, cells.repeat])[mask]

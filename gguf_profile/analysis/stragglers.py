@@ -21,7 +21,7 @@ FALSE_ALARMS = 0.01
 MIN_SLOWDOWN = 1.15
 # Workers that share cores finish in whatever order the kernel favours, and it tends to favour the same ones.
 MIN_SLOWDOWN_CROWDED = 2.5
-_MIN_PEERS = 3
+MIN_SLOWDOWN_OF_PAIR = 1.5
 _MAD_TO_SIGMA = 1.4826
 _MAD_EFFICIENCY = 0.37
 
@@ -69,33 +69,35 @@ def find_stragglers(cells: Cells) -> list[Straggler]:
     node_kinds = [tuple(sorted(kinds[device] for device in devices)) for devices in members]
     least = np.where(crowded_nodes(cells), MIN_SLOWDOWN_CROWDED, MIN_SLOWDOWN)
     tests = cells.device_count + len(members) * len(cells.groups)
-    # Under `serial` a device's load time is mostly its wait for the others, and in a trace the program's own work.
-    times = (
-        cells["summary/total_ns"][:, [Kind.COPY, Kind.WAIT]].sum(axis=1)
-        if cells.serial or cells.imported
-        else cells.load_ns
-    )
+    # Where devices share out a model, one of them also does the node's own work, and in a trace the program does.
+    # There only the time in which data moved is comparable.
+    replicas = (cells.stores[0].attributes.get("config") or {}).get("split_mode") == "replicate" and not cells.serial
+    times = cells.load_ns if replicas else cells["summary/total_ns"][:, [Kind.COPY, Kind.WAIT]].sum(axis=1)
 
-    found: dict[tuple[int, ...], Straggler] = {}
+    found: list[Straggler] = []
     for group in sorted(cells.groups, key=lambda name: name != main_group(cells)):
         mask = cells.of_group(group) & (cells.copied_bytes > 0) & (times > 0)
         rates, device = np.log(cells.copied_bytes[mask] / times[mask]), cells.device[mask]
-        visits, visit_of = np.unique(
-            np.column_stack([cells.node_of_device[device], cells.store[mask], cells.repeat[mask]]),
-            axis=0,
-            return_inverse=True,
-        )
-        # A node is slow only if most of its devices are.
-        node_rates = medians_by(visit_of.ravel(), rates, len(visits), upper=True)
-        slow_nodes = set()
-        for node, *figures in _outliers(visits[:, 0], node_rates, node_kinds, least, tests):
-            slow_nodes.add(node)
-            found.setdefault(tuple(members[node]), Straggler(group, cells.hosts[node], members[node], True, *figures))  # type: ignore[arg-type]
+        keys = np.column_stack([cells.node_of_device[device], cells.store[mask], cells.repeat[mask]])
+        visits, visit_of, sizes = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
         if group == main_group(cells):
-            for number, *figures in _outliers(device, rates, kinds, least[cells.node_of_device], tests):
-                if (node := int(cells.node_of_device[number])) not in slow_nodes:
-                    found[number,] = Straggler(group, cells.hosts[node], [number], False, *figures)  # type: ignore[arg-type]
-    return sorted(found.values(), key=lambda straggler: straggler.gb_per_s / straggler.peers_gb_per_s)
+            # A node is slow only if most of its devices are.
+            node_rates = medians_by(visit_of.ravel(), rates, len(visits), upper=True)
+        else:
+            # Storage holds up the whole node, wherever in the pass it is read.
+            ends = np.zeros(len(visits))
+            np.maximum.at(ends, visit_of.ravel(), cells["load_ns"][mask])
+            node_rates = np.log(np.bincount(visit_of.ravel(), cells.copied_bytes[mask]) / sizes / ends)
+        named = {straggler.host for straggler in found}
+        for node, rate, usual, peers in _outliers(visits[:, 0], node_rates, node_kinds, least, tests):
+            if cells.hosts[node] not in named:
+                found.append(Straggler(group, cells.hosts[node], members[node], True, rate, usual, peers))
+        if group == main_group(cells):
+            named = {straggler.host for straggler in found}
+            for number, rate, usual, peers in _outliers(device, rates, kinds, least[cells.node_of_device], tests):
+                if (host := cells.hosts[cells.node_of_device[number]]) not in named:
+                    found.append(Straggler(group, host, [number], False, rate, usual, peers))
+    return sorted(found, key=lambda straggler: straggler.gb_per_s / straggler.peers_gb_per_s)
 
 
 def _outliers(
@@ -110,15 +112,16 @@ def _outliers(
     for unit in np.flatnonzero(passes).tolist():
         alike[kinds[unit]].append(unit)
     for units in alike.values():
-        if len(units) < _MIN_PEERS:
-            continue
-        centre = float(np.median(typical[units]))
-        suspects = [unit for unit in units if centre - typical[unit] >= np.log(least[unit])]
-        if not suspects:
+        # Of a pair, neither shows what is usual, so the gap must be wide and rest on the passes' own scatter.
+        pair, repeats = len(units) == 2, int((passes[units] - 1).sum())
+        centre = float((np.max if pair else np.median)(typical[units]))
+        suspects = [
+            unit for unit in units if centre - typical[unit] >= np.log(max(least[unit], MIN_SLOWDOWN_OF_PAIR * pair))
+        ]
+        if not suspects or (pair and not repeats):
             continue
         # A few peers may agree by chance, so the scatter between one unit's own passes sets a floor.
-        between = _MAD_TO_SIGMA * np.median(np.abs(typical[units] - centre))
-        repeats = int((passes[units] - 1).sum())
+        between = (not pair) * _MAD_TO_SIGMA * np.median(np.abs(typical[units] - centre))
         within = np.sqrt(squares[units].sum() / repeats) if repeats else 0.0
         degrees = max(1.0, _MAD_EFFICIENCY * (len(units) - 1)) + repeats
         critical = student_t(degrees, 1 - FALSE_ALARMS / tests) * np.sqrt(1 + np.pi / 2 / len(units))

@@ -1,6 +1,6 @@
 """Everything that a report says of one run, or of several joined."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,8 @@ from gguf_profile.analysis.places import DeviceRow, FleetRow, NodeRow, device_ro
 from gguf_profile.analysis.stragglers import Straggler, find_stragglers
 from gguf_profile.analysis.traced import TracedDevice, traced_devices
 from gguf_profile.analysis.tuning import Tuning, summarize_tuning
-from gguf_profile.plan import Kind, queues_copies
+from gguf_profile.errors import ProfileError
+from gguf_profile.plan import Kind
 from gguf_profile.store import Store
 
 
@@ -59,17 +60,20 @@ def summarize(stores: Sequence[Store]) -> Summary:
     devices = device_rows(cells)
     nodes = node_rows(cells, devices, config.get("schedule") == "solo")
     stragglers = find_stragglers(cells)
-    notes = [note for store in stores for note in store.attributes.get("notes", [])] + join_notes
+    notes = (
+        [*_lane_notes(cells)] + [note for store in stores for note in store.attributes.get("notes", [])] + join_notes
+    )
     loads, rates = sum_up_loads(cells, passes), ceiling_rates(cells)
+    if len(stores) > 1 and not loads and all(store.attributes["complete"] for store in stores):
+        raise ProfileError(
+            f"These runs have no kind of pass in common: some are only {' and some only '.join(cells.groups)}. "
+            "Run them with the same --cache."
+        )
     functions = function_rows(cells) if cells.imported else []
-    asynchronous = queues_copies(config) or any(
+    asynchronous = cells.queues or any(
         (row.phase, row.kind) == ("load", "copy") and "Async" in row.function for row in functions
     )
-    queued = (
-        asynchronous
-        and first.get("backend") != "host"
-        and not (cells["summary/device_total_ns"][:, Kind.COPY] > 0).any()
-    )
+    queued = asynchronous and not (cells["summary/device_total_ns"][:, Kind.COPY] > 0).any()
     case = Case(cells, first, {load.cache: load for load in loads}, rates, stragglers, queued)
     findings = diagnose(case)
     return Summary(
@@ -99,3 +103,10 @@ def summarize(stores: Sequence[Store]) -> Summary:
         findings=findings,
         notes=list(dict.fromkeys(notes)),
     )
+
+
+def _lane_notes(cells: Cells) -> Iterator[str]:
+    if cells.queues:
+        yield "A copy call only queues its data, so the transfer shows under wait."
+    if not cells.imported and (cells["lane_count"] > 1).any():
+        yield "Threads overlap, so the calls' totals and shares are of all threads' time."

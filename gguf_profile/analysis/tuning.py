@@ -9,6 +9,7 @@ import numpy as np
 from gguf_profile.analysis.cells import Array, Cells
 from gguf_profile.analysis.compare import compare_times
 from gguf_profile.analysis.stats import Spread, spread
+from gguf_profile.plan import Kind
 from gguf_profile.store import Store
 
 _KNOBS = ("pattern", "source", "staging", "chunk_size", "threads", "numa_bind", "load_mode", "environment")
@@ -70,7 +71,16 @@ class _Trials:
         """Each pass's seconds, and its seconds per GB delivered."""
         seconds = [float(np.nanmax(self.cells["load_ns"][own])) / 1e9 for own in self.passes(trial)]
         sizes = [float(self.cells.copied_bytes[own].sum()) / 1e9 for own in self.passes(trial)]
-        return seconds, [time / size for time, size in zip(seconds, sizes, strict=True)]
+        spare = [self._set_up_beyond_share(own) for own in self.passes(trial)]
+        return seconds, [(time - less) / size for time, less, size in zip(seconds, spare, sizes, strict=True)]
+
+    def _set_up_beyond_share(self, own: Array) -> float:
+        """A sample pays in full for pinning the staging buffers, of which a whole load would charge it a part."""
+        cells = self.cells
+        set_up = cells["summary/total_ns"][own][:, [Kind.PIN, Kind.FREE]].sum(axis=1) * (cells["lane_count"][own] == 1)
+        share = min(1.0, float(cells["file_bytes"][own].max()) / cells.stores[0].attributes["model"]["tensor_bytes"])
+        one_worker = self.table["pattern"][int(cells["trial"][own[0]])] == "llama.cpp"
+        return float(set_up.sum() / len(cells.hosts) if one_worker else set_up.max()) / 1e9 * (1 - share)
 
     def entry(self, trial: int, against: int) -> Entry:
         seconds, paces = self.figures(trial)

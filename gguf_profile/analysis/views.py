@@ -44,25 +44,11 @@ class Ops(NamedTuple):
         return Ops(*(column[selection] for column in self))
 
 
-def shown_trial(cells: Cells) -> int | None:
-    """A tuning run's trials differ in their settings, so one stands for it: the fastest of those measured most."""
-    trials = cells["trial"]
-
-    def rank(trial: float) -> tuple[int, float]:
-        own = cells.done & (trials == trial)
-        return -int(own.sum()), float(np.median(cells.load_ns[own]))
-
-    known = np.unique(trials[cells.done & ~np.isnan(trials)]).tolist()
-    return int(min(known, key=rank)) if known else None
-
-
 def choose_views(cells: Cells) -> list[View]:
     """The median, slowest and fastest pass of each cache state, and a pass that did not end."""
-    trial = shown_trial(cells)
-    eligible = np.ones(len(cells.device), bool) if trial is None else cells["trial"] == trial
     views = []
     for group in cells.groups:
-        ranked = _ranked(cells, cells.of_group(group) & eligible)
+        ranked = _ranked(cells, cells.of_group(group))
         count = max(map(len, ranked), default=0)
         picks = {"median": [own[(len(own) - 1) // 2] for own in ranked], "slowest": [own[-1] for own in ranked]}
         picks["fastest"] = [own[0] for own in ranked]

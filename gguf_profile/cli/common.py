@@ -74,4 +74,4 @@ def show(as_json: bool, value: Callable[[], object], text: Callable[[], str]) ->
 
 
 def width() -> int:
-    return min(max(shutil.get_terminal_size((100, 24)).columns, 60), 110)
+    return min(max(shutil.get_terminal_size((100, 24)).columns, 80), 110)

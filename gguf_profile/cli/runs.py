@@ -66,7 +66,10 @@ def _say_done(teller: Teller, stored: "Run") -> None:
 @click.pass_obj
 def run(teller: Teller, /, model: str | None, as_json: bool, hold: bool, **options: Any) -> None:
     """Replay a model's load, store the timings and report them."""
-    with _showing_what_was_measured(as_json), profiling(model, progress=teller.progress, **options) as stored:
+    with (
+        _showing_what_was_measured(as_json),
+        profiling(model, progress=teller.progress, hold=hold, **options) as stored,
+    ):
         _show_run(stored, as_json)
         if hold:
             with contextlib.suppress(KeyboardInterrupt):

@@ -1,5 +1,6 @@
 """Progress on standard error: a bar on a terminal, timestamped lines in a log."""
 
+import contextlib
 import sys
 import time
 from datetime import datetime
@@ -25,7 +26,9 @@ def stderr_progress() -> Progress:
 class _Log(Progress):
     def say(self, message: str) -> None:
         now = datetime.now().astimezone().isoformat(timespec="seconds")
-        print(f"{now} {printable(message)}", file=sys.stderr, flush=True)
+        # A log that is closed or full is no reason to lose the measurement.
+        with contextlib.suppress(OSError):
+            print(f"{now} {printable(message)}", file=sys.stderr, flush=True)
 
     def begin_pass(self, number: int, total: int, label: str, total_bytes: int) -> None:
         self._name = f"[{number}/{total}] {label}"

@@ -32,7 +32,7 @@ def render(summary: Summary, width: int = 100, everything: bool = False) -> str:
 def _tables(summary: Summary, width: int, everything: bool) -> list[list[str]]:
     places = _nodes(summary) if len(summary.nodes) > 1 and len(summary.devices) > MAX_ROWS else _devices(summary)
     ceilings = [line for text in ceiling_lines(summary) for line in paragraph(text, width)]
-    return [_loads(summary) + ceilings, places, _fleet(summary), _operations(summary, everything)]
+    return [_loads(summary, width) + ceilings, places, _fleet(summary), _operations(summary, everything)]
 
 
 def no_gpu_notice(backend: str | None, gpu_measured: bool | None) -> str | None:
@@ -79,7 +79,7 @@ def _ranged(values: Spread | None, n: int, spell: Callable[[float], str]) -> str
     return f"{median} ({low}–{high})"
 
 
-def _loads(summary: Summary) -> list[str]:
+def _loads(summary: Summary, width: int) -> list[str]:
     if not summary.loads:
         return ["No load time: not every device finished a pass."]
     rows = [
@@ -97,7 +97,11 @@ def _loads(summary: Summary) -> list[str]:
     alone = summary.passes[summary.loads[0].passes[0]].device_count < len(summary.devices)
     parts = {"solo": "device", "by-node": "node"}.get(summary.config.get("schedule", ""), "run")
     title = f"Slowest {parts} alone" if alone else "Sample" if summary.sample else "Load"
-    return table("<<<<<<<", [[title, "", "Read", "Median (range)", "File GB/s", "Delivered GB/s", "Of ceiling"], *rows])
+    rows.insert(0, [title, "", "Read", "Median (range)", "File GB/s", "Delivered GB/s", "Of ceiling"])
+    if max(map(len, lines := table("<<<<<<<", rows))) <= width:
+        return lines
+    # The time's range says as much as the rates' do.
+    return table("<<<<<<<", [[*row[:4], *(cell.partition(" (")[0] for cell in row[4:])] for row in rows])
 
 
 def _share(load: Load, summary: Summary) -> str:
@@ -233,17 +237,18 @@ def _findings(summary: Summary, width: int, everything: bool) -> list[str]:
 def _remarks(summary: Summary) -> list[str]:
     remarks = []
     for one in [one for one in summary.passes if one.unfinished_devices][:MAX_FINDINGS]:
-        remarks.append(f"A {one.cache} pass does not count: device {spans(one.unfinished_devices)} did not finish it.")
+        why = "failed --verify" if one.verified is False else "did not finish it"
+        remarks.append(f"A {one.cache} pass does not count: device {spans(one.unfinished_devices)} {why}.")
     if len(summary.stores) > 1:
         remarks.append(f"{len(summary.stores)} separate runs, joined: they did not contend with each other.")
     if summary.source == "import":
         return remarks + summary.notes
-    if summary.config.get("schedule") == "serial" and len(summary.devices) > 1:
-        remarks.append("One thread fed a node's devices, so each device's time is that of its own calls.")
     verified = summary.passes and all(one.verified for one in summary.passes)
-    return [
-        *remarks,
+    serial = summary.config.get("schedule") == "serial" and len(summary.devices) > 1
+    closing = [
         *summary.notes,
-        "Timed: from the common start to the last byte in place. Not included: runtime start, KV cache, warm-up."
-        + (" Every byte read back equal to the file." if verified else ""),
+        "Timed: from the common start to the last byte; not runtime start, KV cache or warm-up.",
+        "A device's time is that of its own calls." if serial else "",
+        "Every byte read back equal to the file." if verified else "",
     ]
+    return [*remarks, " ".join(filter(None, closing))]

@@ -10,6 +10,7 @@ import contextlib
 import ctypes
 import functools
 import gc
+import io
 import json
 import logging
 import os
@@ -216,7 +217,8 @@ def main() -> None:
         with contextlib.suppress(BrokenPipeError):
             print(json.dumps(message), file=pipe, flush=True)
 
-    launch = Launch(**json.loads(sys.stdin.readline()))
+    # Unbuffered, or the word to stop could be read along with it and never seen.
+    launch = Launch(**json.loads(io.FileIO(0, closefd=False).readline()))
     os.environ[NODE_VARIABLE] = launch.node or ""
     if not os.environ.get("GGUF_PROFILE_DEBUG"):
         logging.disable()

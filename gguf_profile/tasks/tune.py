@@ -52,13 +52,16 @@ class _Stage:
     """No pass on a sample runs longer, which is how a very slow candidate is dropped early."""
     sample_bytes: int | None = None
     last: dict[Knobs, Outcome] = dataclasses.field(default_factory=dict)
+    paces: dict[Knobs, list[float]] = dataclasses.field(default_factory=dict)
     sampled: set[Knobs] = dataclasses.field(default_factory=set)
     """Those with a pass that was not whole."""
 
-    def has_time(self, passes: int = 1) -> bool:
+    def has_time(self, passes: int = 1, late: bool = False) -> bool:
         usual = statistics.mean([last.seconds for last in self.last.values()] or [0])
         needed = passes * (usual + self.trials.overhead_seconds)
-        return self.cache not in self.trials.left_out and time.monotonic() + needed < self.until
+        return self.cache not in self.trials.left_out and time.monotonic() + needed < (
+            self.deadline if late else self.until
+        )
 
     def trial(self, knobs: Knobs, deployment: Deployment | None = None) -> float | None:
         # A warm pass may have to fill the cache first, for as long again.
@@ -70,14 +73,15 @@ class _Stage:
         )
         if outcome:
             self.last[knobs] = outcome
+            self.paces.setdefault(knobs, []).append(outcome.seconds / outcome.bytes)
             self.sampled |= set() if outcome.whole else {knobs}
         return outcome.seconds / outcome.bytes if outcome else None
 
     def rounds(self, entrants: Mapping[Knobs, Deployment]) -> None:
-        """Whole rounds, in an order that rotates."""
+        """Whole rounds, in an order that rotates. Fewer than three would tell nothing, so those may run late."""
         order = list(entrants)
-        for _ in range(_MOST_ROUNDS):
-            if self.has_time(len(order)):
+        for done in range(_MOST_ROUNDS):
+            if self.has_time(len(order), late=done < MIN_ROUNDS):
                 order = [knobs for knobs in order if self.trial(knobs, entrants[knobs])]
                 order = order[1:] + order[:1]
 
@@ -149,13 +153,14 @@ class Tuner:
             for last in map(searched.last.__getitem__, pair)
         ]
         left = until - time.monotonic()
-        stage = dataclasses.replace(searched, name="recheck", until=until, last={}, sampled=set())
+        stage = dataclasses.replace(searched, name="recheck", until=until, last={}, paces={}, sampled=set())
         if (MIN_ROUNDS + 1) * (sum(whole) + 2 * self._trials.overhead_seconds) < left:
             stage.name, stage.sample_bytes, stage.pass_seconds = "confirm", None, min(left / 4, 0.5 + 3 * max(whole))
             self._progress.say(f"Confirming the {stage.cache} winner on whole passes.")
         stage.rounds(dict.fromkeys(pair, deployment))
         if len(stage.last) == len(pair):
-            self._winners[stage.cache] = self._numbers(winner, stage)
+            fastest = min(pair, key=lambda knobs: statistics.median(stage.paces[knobs]))
+            self._winners[stage.cache] = self._numbers(fastest, stage)
 
     def _numbers(self, winner: Knobs, stage: _Stage) -> dict[str, Any]:
         trials = {"winner": winner, "default": DEFAULT}

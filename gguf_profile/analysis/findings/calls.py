@@ -33,6 +33,8 @@ def small_copies(case: Case) -> Iterator[Finding]:
         return
     worst, chunk = int(np.where(flagged, stake, 0).argmax()), case.config.get("chunk_size")
     cut_small = chunk and chunk < 4 * MIB and mean_bytes[worst] > chunk / 2
+    if case.config.get("staging") == "pinned" and not cut_small:
+        return
     yield Finding(
         "small-copies",
         [],

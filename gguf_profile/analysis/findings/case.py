@@ -68,16 +68,27 @@ class Case:
     @property
     def storage_free(self) -> bool:
         """Whether the main passes' copies had no storage to wait for, as far as can be told."""
-        return self.main == "warm" or self.cells.imported
+        return (self.main == "warm" and not self.bypasses_cache) or self.cells.imported
 
     @cached_property
     def crowded(self) -> Array:
         """By device: whether its node had more workers than cores."""
         return np.asarray(crowded_nodes(self.cells)[self.cells.node_of_device])
 
+    @property
+    def bypasses_cache(self) -> bool:
+        return "direct" in self.cells["source"][self.cells.group == "warm"].tolist()
+
     def seconds(self, group: str) -> float | None:
         load = self.loads.get(group)
         return load.seconds.median if load and load.seconds else None
+
+    def warm_seconds(self, load: Load) -> float | None:
+        """The warm time for as many bytes as `load` had, which differ where a time limit ended the passes."""
+        warm = self.loads.get("warm")
+        if not (warm and warm.seconds and warm.bytes and load.bytes) or load is warm:
+            return None
+        return warm.seconds.median * load.bytes.median / warm.bytes.median
 
     def of_kind(self, name: str, *kinds: Kind) -> Floats:
         """By device: a summary variable's sum over some kinds, as the median of the main passes."""
@@ -94,8 +105,8 @@ class Case:
     @cached_property
     def copy_seconds(self) -> Floats:
         """By device: the time that its data took to move."""
-        on_host = self.of_kind("total_ns", Kind.COPY, *([Kind.WAIT] if self.queued else []))
-        return np.where(np.isnan(on_host), self.of_kind("device_total_ns", Kind.COPY), on_host) / 1e9
+        waits = self.of_kind("total_ns", Kind.WAIT) if self.queued and self.cells.imported else 0
+        return (self.cells.by_device(self.cells.copy_ns, self.main) + waits) / 1e9
 
     def matters(self, seconds: Any, of: Any) -> Any:
         """Works on numbers and on arrays. What is unknown does not matter."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from gguf_profile.analysis.ceilings import ceiling_column
 from gguf_profile.analysis.findings.case import Case, Finding
-from gguf_profile.analysis.stats import known
+from gguf_profile.analysis.stats import known, medians_by
 from gguf_profile.devices.topology import Link
 from gguf_profile.text import parse_spans
 from gguf_profile.units import three_digits
@@ -26,10 +26,11 @@ def pageable_slow(case: Case) -> Iterator[Finding]:
     pinned = np.fmin(case.rates.link_alone, case.rates.link_together if together else np.nan)
     # The fit leaves out the fixed cost of each copy, which is another finding's.
     rate = np.fmax(case.cells.by_device(case.cells["copy_gb_per_s"], case.main), case.bytes / 1e9 / case.copy_seconds)
+    # What a device loses against the others is a straggler's, not this finding's.
+    rate = np.maximum(rate, medians_by(np.zeros(len(rate), int), rate, 1, upper=True))
     stake = case.bytes / 1e9 * (1 / rate - 1 / pinned)
-    slow = (rate < _PAGEABLE_SLOW * pinned) & case.matters(stake, case.copy_seconds) & ~case.crowded
+    slow = (rate < _PAGEABLE_SLOW * pinned) & case.matters(stake, case.bytes / 1e9 / rate) & ~case.crowded
     total = case.total_stake(np.where(slow, stake, 0))
-    # One device that is slow among fast ones is a straggler.
     if slow.any() and not case.singled_out(slow) and case.matters(total, case.seconds(case.main) or np.nan):
         advice = "stage through pinned buffers" + (": `-lm none`" if case.llama else ", as `--pattern pipelined` does")
         if case.attributes.get("backend") == "hip":

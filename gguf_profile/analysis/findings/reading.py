@@ -29,9 +29,9 @@ def _filesystem(case: Case) -> str:
 
 def storage_bound(case: Case) -> Iterator[Finding]:
     for group, load, seconds, rate in _reading(case):
-        warm = case.seconds("warm") if group != "warm" else None
+        warm = case.warm_seconds(load)
         # Direct reads bypass the cache, so their warm passes show nothing of what caching would save.
-        direct = any(name == "warm" for name, *_ in _reading(case))
+        direct = case.bypasses_cache
         stake = seconds - warm if warm and not direct else load.bound.seconds if load.bound else 0
         near = load.bound and load.bound.ceiling == "storage" and load.bound.share >= NEAR_CEILING
         if not case.matters(stake, seconds) or (load.bound and not near):
@@ -41,7 +41,8 @@ def storage_bound(case: Case) -> Iterator[Finding]:
             message += (
                 f", {load.bound.share:.0%} of the {three_digits(load.bound.gb_per_s)} GB/s that the storage gives."
             )
-            advice = "read through the page cache with `-lm mmap`" if group == "warm" else _KEEP_CACHED
+            cached = "-lm mmap" if case.llama else "--source buffered"
+            advice = f"read through the page cache with `{cached}`" if group == "warm" else _KEEP_CACHED
         else:
             message += (
                 f" and takes {format_seconds(stake)} longer than a warm one. The storage itself was not measured."
@@ -62,16 +63,17 @@ def storage_bound(case: Case) -> Iterator[Finding]:
 
 def slow_reading(case: Case) -> Iterator[Finding]:
     """The storage could give much more than the load took from it."""
-    cells, mapped = case.cells, case.config.get("load_mode") == "mmap"
+    cells = case.cells
     for group, load, seconds, rate in _reading(case):
         storage = known(np.fmin.reduce(np.fmin(case.rates.storage_together, case.rates.storage_alone)))
         if group == "warm" or not load.bound or not storage or rate >= NEAR_CEILING * storage:
             continue
-        direct = "warm" in case.loads and any(name == "warm" for name, *_ in _reading(case))
-        stake = seconds - max(load.bound.seconds, 0 if direct else case.seconds("warm") or 0)
+        direct = case.bypasses_cache
+        stake = seconds - max(load.bound.seconds, 0 if direct else case.warm_seconds(load) or 0)
         if not case.matters(stake, seconds):
             continue
         mask = cells.of_group(group)
+        mapped = "mmap" in cells["source"][mask].tolist()
         faults = known(
             np.median(np.bincount(cells.pass_of[mask], cells["major_faults"][mask])[np.unique(cells.pass_of[mask])])
         )

@@ -23,7 +23,9 @@ def straggler(case: Case) -> Iterator[Finding]:
         stake = size / 1e9 * (1 / found.gb_per_s - 1 / found.peers_gb_per_s)
         each = " a device" if found.whole_node else ""
         who = f"node {found.host}" if found.whole_node else case.naming(found.devices)
-        if not found.whole_node:
+        if not found.whole_node and (case.cells.serial or case.config.get("schedule") == "solo"):
+            advice = "check the card, its slot and its riser, since it is slow with no other device loading"
+        elif not found.whole_node:
             advice = "run `--schedule solo`: if it is slow alone too, check the card, its slot and its riser"
         elif found.cache == "warm":
             advice = f"look for other jobs, CPU throttling or missing memory on {found.host}"
@@ -35,7 +37,7 @@ def straggler(case: Case) -> Iterator[Finding]:
                 found.devices,
                 f"{who[0].upper()}{who[1:]} loads {three_digits(found.gb_per_s)} GB/s{each}"
                 f"{'' if case.cells.imported else f' {found.cache}'}, against {three_digits(found.peers_gb_per_s)} "
-                f"for its {found.peers:,} peers.",
+                f"for {counted(found.peers, 'peer')}.",
                 advice,
                 f"a straggler, {who}",
                 stake,

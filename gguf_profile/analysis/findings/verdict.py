@@ -20,8 +20,9 @@ def verdict(case: Case, findings: Sequence[Finding]) -> str:
     timed = {group: seconds for group in case.loads if (seconds := case.seconds(group))}
     if not timed:
         return "There is no load time, since not every device finished a pass."
+    states = _STATES | ({"warm": "with a warm cache, which it bypasses"} if case.bypasses_cache else {})
     times = " and ".join(
-        format_seconds(seconds) + ("" if case.cells.imported else f" {_STATES.get(group, f'with the cache {group}')}")
+        format_seconds(seconds) + ("" if case.cells.imported else f" {states.get(group, f'with the cache {group}')}")
         for group, seconds in timed.items()
     )
     opening = f"{_subject(case)} takes {times}"
@@ -32,10 +33,7 @@ def verdict(case: Case, findings: Sequence[Finding]) -> str:
         return f"{opening}{which} {verb} by {top.cause}. Next: {top.advice}{gain if top.gain else ''}."
     slowest = max(timed, key=timed.__getitem__)
     if (bound := case.loads[slowest].bound) is None:
-        step = (
-            "`run --like` replays it" if case.cells.imported else "a run without --no-ceilings shows what it could be"
-        )
-        return f"{opening}. No cause of delay stands out; {step}."
+        return f"{opening}. No cause of delay stands out, {_without_ceilings(case)}."
     limit = _CEILINGS[bound.ceiling if case.on_gpus or bound.ceiling == "storage" else "cache"]
     room = timed[slowest] - bound.seconds
     opening += f"; the {slowest} one reaches" if len(timed) > 1 else ", and reaches"
@@ -57,3 +55,13 @@ def _subject(case: Case) -> str:
     if case.attributes.get("gpu_measured") is False:
         words.append("onto stand-in devices" if case.on_gpus else "into RAM")
     return " ".join(words)
+
+
+def _without_ceilings(case: Case) -> str:
+    if case.cells.imported:
+        return "and `run --like` shows how fast this machine does it"
+    if not case.attributes["complete"]:
+        return "but the run did not finish"
+    if not case.config.get("ceilings"):
+        return "and a run without --no-ceilings shows how fast it could be"
+    return "and the ceiling that would show how fast it could be is unknown"

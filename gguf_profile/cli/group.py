@@ -1,0 +1,50 @@
+"""The command line. Errors are printed here alone."""
+
+import io
+import logging
+import os
+import sys
+
+import click
+
+from gguf_profile.cli import cluster, model, runs, traces
+from gguf_profile.cli.common import Teller
+from gguf_profile.errors import ProfileError
+from gguf_profile.version import __version__
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="gguf-profile")
+def commands() -> None:
+    """Time how a GGUF model loads onto GPUs, on every device of every node.
+
+    Start with: gguf-profile run MODEL.gguf
+    """
+
+
+for _command in (*runs.COMMANDS, *model.COMMANDS, *traces.COMMANDS, cluster.cluster):
+    commands.add_command(_command)
+
+
+def exit_status() -> int:
+    if not os.environ.get("GGUF_PROFILE_DEBUG"):
+        # Dask logs a traceback for each fault that this program then reports in a sentence.
+        logging.disable()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    teller = Teller()
+    try:
+        status = commands.main(prog_name="gguf-profile", standalone_mode=False, obj=teller)
+    except click.ClickException as error:
+        error.show()
+        status = error.exit_code
+    except ProfileError as error:
+        teller.fail(str(error))
+        status = error.exit_status
+    except (click.Abort, KeyboardInterrupt):
+        teller.fail("Interrupted.")
+        status = 1
+    except OSError as error:
+        teller.fail(f"{error.filename or 'Cannot write the output'}: {error.strerror}.")
+        status = 1
+    return int(status or 0)
