@@ -54,6 +54,13 @@ def test_a_time_limit_stops_all_at_the_same_byte_and_later_passes_take_that_samp
     assert (data.verified == 1).all()
 
 
+def test_a_warm_pass_that_meets_the_time_limit_does_not_shrink_the_next(cli, model, standin):
+    model.path.read_bytes()
+    env = standin.env(1, faults="delay hipMalloc 0 2 1500000")
+    report = cli("run", model.path, "--cache", "warm", "--repeats", 2, "--time-limit", "1s", "--json", env=env).json
+    assert [measured["bytes"] for measured in report["passes"]] == [model.tensors[0].bytes, model.tensor_bytes]
+
+
 def rings(process):
     return [path for path in Path(f"/proc/{process.pid}/fd").iterdir() if "gguf-profile-ring" in str(path.resolve())]
 

@@ -65,7 +65,7 @@ def test_a_team_delivers_the_same_bytes_to_each_device_wherever_it_stops(disk, t
             list(pool.map(lambda replay: replay.run(None, limit_ns), replays))
         for replay in replays:
             replay.verify()
-            assert replay.verified_bytes == replay.bytes_done == replays[0].bytes_done
+            assert replay.verified_bytes == replay.bytes_done == replays[0].bytes_done > 0
             assert limit_ns or replay.bytes_done == min(model.tensor_bytes, knobs.max_bytes or model.tensor_bytes)
 
 

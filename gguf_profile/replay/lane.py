@@ -21,11 +21,11 @@ class _LastWait(NamedTuple):
 
 
 class Lane:
-    """Another thread may watch it, and lower `stop_ns`, after which it begins no row."""
+    """Another thread may watch it, and stop it."""
 
     def __init__(self, ops: Ops, bind: Callable[[Ops], list[Step]], switches_device: bool) -> None:
         self.ops = ops
-        self.stop_ns = NEVER
+        self._stop_ns = NEVER
         self.ended = False
         self._steps = bind(ops)
         copies, arrived = arrivals(ops)
@@ -41,6 +41,7 @@ class Lane:
             self._last_waits.append(
                 _LastWait(range(copies[queued][0] + 1, arrived[queued].max() + 1), wait, bind(wait))
             )
+        self._least_rows = int(copies[0]) + 1 if len(copies) else 0
         self._rows_run = len(ops)
         self._tail: list[Ops] = []
         self._stamps: list[int] = []
@@ -53,7 +54,7 @@ class Lane:
                 stamp(clock())
                 call(*arguments)
                 stamp(now := clock())
-                if now > self.stop_ns:
+                if now > self._stop_ns and self.ops_done >= self._least_rows:
                     break
         except Halt:
             self._stamps.pop()
@@ -65,6 +66,13 @@ class Lane:
             call(*arguments)
             stamp(clock())
         self.ended = True
+
+    def limit(self, stop_ns: int) -> None:
+        """After this instant it begins no row, once it has made a copy."""
+        self._stop_ns = min(self._stop_ns, stop_ns)
+
+    def stop(self) -> None:
+        self._stop_ns = self._least_rows = 0
 
     @property
     def ops_done(self) -> int:

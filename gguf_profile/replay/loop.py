@@ -53,7 +53,7 @@ class Replay:
         next(iter(devices.values())).select()
 
     def run(self, start_ns: int | None = None, limit_ns: int | None = None) -> None:
-        """Begin at `start_ns` on `time.monotonic_ns`'s clock, and stop once `limit_ns` more have passed."""
+        """Begin at `start_ns` on `time.monotonic_ns`'s clock, and stop after `limit_ns` more and a first copy."""
         clock, collecting = time.monotonic_ns, gc.isenabled()
         gc.disable()
         try:
@@ -61,7 +61,7 @@ class Replay:
             if limit_ns:
                 # A worker that stopped by itself would leave the rest of its team waiting.
                 for stopping in [self._team] if self._team else self._lanes:
-                    stopping.stop_ns = min(stopping.stop_ns, start_ns + limit_ns)
+                    stopping.limit(start_ns + limit_ns)
             # Sleeping alone wakes too late, and spinning alone starves workers that share a core.
             time.sleep(max(0, start_ns - _SPIN_NS - clock()) / 1e9)
             while clock() < start_ns:
@@ -98,7 +98,7 @@ class Replay:
     def stop(self) -> None:
         """End the pass after the operations under way."""
         for lane in self._lanes:
-            lane.stop_ns = 0
+            lane.stop()
         if self._team:
             self._team.stop()
 

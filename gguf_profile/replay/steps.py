@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gguf_profile.devices import Stopwatch
-from gguf_profile.plan import HOST_TENSORS, Call, Ops
+from gguf_profile.plan import COPIES, HOST_TENSORS, Call, Ops
 from gguf_profile.replay.files import heap_allocate, heap_free
 from gguf_profile.replay.loader import Loader
 from gguf_profile.replay.pages import huge_buffer
@@ -35,7 +35,8 @@ class Binder:
         self._events: dict[int, dict[int, Any]] = {number: {} for number in loader.devices}
         self._common: dict[int, Binding] = {Call.START_THREADS: (start_threads, ())}
         if team and len(ops):
-            self._common[Call.MEET] = team.meeting(int(ops["lane"][0])), ()
+            before_copies = ops["call"][COPIES[ops["call"]].cumsum() == 0]
+            self._common[Call.MEET] = team.meeting(int(ops["lane"][0]), int((before_copies == Call.MEET).sum())), ()
         # Only a pipeline's copies are timed on the device: the other patterns make their originals' calls alone.
         timed = ops["device"][(ops["call"] == Call.COPY_ASYNC) & (ops["call"] == Call.REGISTER).any()]
         self._stopwatches: dict[int, Stopwatch] = {}

@@ -77,15 +77,14 @@ class Team:
         self._own: list[int] = []
         self._stopped = False
         self._closing = threading.Lock()
-        self.stop_ns = NEVER
-        """A lane that comes to a meeting after this instant makes it the last, for every worker."""
+        self._stop_ns = NEVER
 
     def ring(self, lane: int, own_bytes: int) -> contextlib.AbstractContextManager[int]:
         size, own = self._size * own_bytes, range(self._rank * own_bytes, (self._rank + 1) * own_bytes)
         return shared_buffer(self._descriptor, _CONTROL_BYTES + lane * size, size, own)
 
-    def meeting(self, lane: int) -> Callable[[], None]:
-        """A barrier, to be passed again and again. It raises Halt."""
+    def meeting(self, lane: int, least: int) -> Callable[[], None]:
+        """A barrier, to be passed again and again. It raises Halt; a limit spares the first `least` meetings."""
         first = address_of(self._control) + lane * (self._size + 1) * _CELL_BYTES
         *others, last_at = range(first, first + (self._size + 1) * _CELL_BYTES, _CELL_BYTES)
         own, last, number = others.pop(self._rank), ctypes.c_int64.from_address(last_at), 0
@@ -95,7 +94,7 @@ class Team:
         def meet() -> None:
             nonlocal number
             number += 1
-            if time.monotonic_ns() > self.stop_ns:
+            if time.monotonic_ns() > self._stop_ns and number > least:
                 last.value = number
             for other in others:
                 _sem_post(other)
@@ -107,6 +106,10 @@ class Team:
                 raise Halt
 
         return meet
+
+    def limit(self, stop_ns: int) -> None:
+        """A lane that comes to a meeting after this instant makes it the last, for every worker."""
+        self._stop_ns = stop_ns
 
     def stop(self) -> None:
         """Wake this worker's lanes, whatever has become of the others."""

@@ -156,6 +156,8 @@ class Passes:
 
     def _load(self, measured: Pass, step: str, verify: bool) -> Pass:
         fleet, workers = self._fleet, by_worker(measured.seats)
+        # A warm pass that the time limit ends has only been unlucky, and says nothing of what the cache holds.
+        shrink = step == _FILL or measured.intent == "cold"
         rings = self._share_rings(measured.seats)
         arguments = {
             address: (step == _FILL, measured.resident.get(seat.node), rings.get(seat.node))
@@ -168,7 +170,7 @@ class Passes:
                     fleet.raise_lost(silent)
                 fleet.wait(futures, self._watch(workers, step, futures))
                 closing = "verify and free" if verify else "free"
-                measured.ended = fleet.step(closing, Session.finish, dict.fromkeys(workers, (verify,)))
+                measured.ended = fleet.step(closing, Session.finish, dict.fromkeys(workers, (verify, shrink)))
                 fleet.raise_failures({at: Failure(end.failure) for at, end in measured.ended.items() if end.failure})
             except ProfileError as error:
                 measured.error = error
@@ -177,10 +179,8 @@ class Passes:
                         measured.ended = self._salvage(futures)
                 return measured
         for address, ended in measured.ended.items():
-            if ended.timed_out:
+            if ended.timed_out and shrink:
                 self._ranges[address], self._bytes[address] = ended.ranges, ended.copied_bytes
-        if not measured.bytes:
-            raise ProfileError("The time limit ended the pass before its first copy. Raise --time-limit.")
         return measured
 
     def _watch(

@@ -206,8 +206,11 @@ class Session:
             self.replay.stop()
         self.start(0)
 
-    def finish(self, verify: bool) -> Ended:
-        """Verify, free and unmap: none of it may overlap another device's timing."""
+    def finish(self, verify: bool, shrink: bool) -> Ended:
+        """Verify, free and unmap: none of it may overlap another device's timing.
+
+        `shrink`: later passes load only what this one reached, which is all that a warm one would find cached.
+        """
         assert self.replay is not None
         verified = None
         self._ring.close()
@@ -220,8 +223,7 @@ class Session:
             except ProfileError as error:
                 verified, self._failure = False, str(error)
         ended = self.ended(verified)
-        if ended.timed_out:
-            # Later passes take the same sample, which is also all that a warm one would find cached.
+        if ended.timed_out and shrink:
             self._tables.keep_only(self.replay.done())
         # After a failed call the runtime may refuse to free, which would only hide the first error.
         with contextlib.suppress(*([ProfileError] if self._failure else [])):
