@@ -7,7 +7,7 @@ DEMO_DEVICES := import json, sys; found = json.load(sys.stdin); gpus = found["de
 	print(8 if found["backend"] == "host" else min(8, sum(not g["integrated"] for g in gpus) or len(gpus)))
 BACKEND ?= auto
 
-.PHONY: demo test test-gpu test-cluster lint lint-cluster bench fuzz rocm
+.PHONY: compiled demo test test-gpu test-cluster lint lint-cluster bench fuzz rocm
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -23,12 +23,16 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/python
 $(DEMO_MODEL): | $(VENV)/.product
 	$(BIN)/gguf-profile synth $@ --size 256MiB
 
-demo: $(VENV)/.product $(if $(MODEL),,$(DEMO_MODEL))
+# An editable install is not compiled, and where Python may not cache bytecode every start pays for that.
+compiled: | $(BIN)/python
+	@$(BIN)/python -m compileall -q gguf_profile
+
+demo: $(VENV)/.product compiled $(if $(MODEL),,$(DEMO_MODEL))
 	@found=$$($(BIN)/gguf-profile devices --backend $(BACKEND) --json) && \
 	count=$$(printf %s "$$found" | $(BIN)/python -c '$(DEMO_DEVICES)') && set -x && \
 	$(BIN)/gguf-profile run "$${MODEL:-$(DEMO_MODEL)}" --backend $(BACKEND) --devices $$count
 
-test: $(VENV)/.dev
+test: $(VENV)/.dev compiled
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(PYTEST_ARGS)
 
 test-cluster: $(VENV)/.dev
@@ -58,7 +62,7 @@ $(VENV)/.bench: $(VENV)/.dev
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	touch $@
 
-bench: $(VENV)/.bench
+bench: $(VENV)/.bench compiled
 	$(BIN)/python -m benchmarks $(BENCH)
 
 # conda-forge's real HIP runtime, for the one test that loads it with no GPU.

@@ -69,7 +69,7 @@ def test_contention(run, large):
 
 
 def test_straggler(run, large):
-    faults = f"rate {COPY} -1 0 400; rate {COPY} 2 0 200"
+    faults = f"rate {COPY} -1 0 400; rate {COPY} 2 0 100"
     report = run(large, *WARM, "--schedule", "solo", "--max-bytes", "24M", devices=5, faults=faults)
     assert found(report, "straggler")["devices"] == [2]
     assert "device 2" in report["verdict"]

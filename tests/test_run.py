@@ -106,7 +106,7 @@ def test_hold_keeps_a_dashboard_up_and_everything_is_on_loopback_with_tls(cli, m
     run.wait_for("until Ctrl-C")
     url = re.search(r"http://\S+", run.err)[0]
     with urllib.request.urlopen(url, timeout=30) as page:
-        assert b"Bokeh" in page.read()
+        assert b"Dask" in page.read()
     sockets = [one for process in run.family() for one in process.net_connections("inet")]
     assert {one.laddr.ip for one in sockets} == {"127.0.0.1"}
 

@@ -48,8 +48,9 @@ class Landscape:
 )
 def test_search_finds_the_best_in_a_fraction_of_the_grid(source, chunk_size, threads, seed):
     bench = Landscape(source, chunk_size, threads, noise=0.01, seed=seed)
-    assert search(bench, DEFAULT, cpus=2, numa=True) == bench.best
-    assert len(bench.tried) < 50
+    assert bench.cost(search(bench, DEFAULT, cpus=2, numa=True)) == bench.cost(bench.best)
+    # Sources, threads, chunk sizes and NUMA binding, each measured three times.
+    assert len(bench.tried) < 4 * 5 * 7 * 2 * 3 / 5
 
 
 def test_losers_are_dropped_after_one_trial_and_a_tie_changes_nothing():

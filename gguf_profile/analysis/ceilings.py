@@ -89,6 +89,9 @@ def bound_of(cells: Cells, rates: Rates, members: Array, seconds: float) -> Boun
     }
     if len(device) > len(nodes):
         candidates["links"] = (np.bincount(node, size), np.bincount(node, np.nan_to_num(rates.link_together[device])))
+    # On host the "link" was one thread's memmove for each device, which bounds no load of several threads.
+    if cells.stores[0].attributes.get("backend") == "host" and (cells["lane_count"][members] > 1).any():
+        candidates = {name: candidates[name] for name in ("storage", "cache")}
     bounds = []
     for name, (amounts, gb_per_s) in candidates.items():
         least = np.divide(amounts / 1e9, gb_per_s, out=np.zeros(len(amounts)), where=gb_per_s > 0)

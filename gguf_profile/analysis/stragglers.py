@@ -122,9 +122,16 @@ def _outliers(
             continue
         # A few peers may agree by chance, so the scatter between one unit's own passes sets a floor.
         between = (not pair) * _MAD_TO_SIGMA * np.median(np.abs(typical[units] - centre))
-        within = np.sqrt(squares[units].sum() / repeats) if repeats else 0.0
+        within = _scatter(squares[units], passes[units] - 1)
         degrees = max(1.0, _MAD_EFFICIENCY * (len(units) - 1)) + repeats
         critical = student_t(degrees, 1 - FALSE_ALARMS / tests) * np.sqrt(1 + np.pi / 2 / len(units))
         for unit in suspects:
             if centre - typical[unit] > critical * max(between, within * np.sqrt(min(1, np.pi / 2 / passes[unit]))):
                 yield unit, float(np.exp(typical[unit])), float(np.exp(centre)), len(units) - 1
+
+
+def _scatter(squares: Floats, degrees: Array) -> float:
+    """The deviation of one pass, from the median unit, so that one unit's bad pass hides no straggler."""
+    squares, degrees = squares[degrees > 0], degrees[degrees > 0]
+    # The median of a variance estimate lies below its mean, by Wilson and Hilferty's factor.
+    return float(np.sqrt(np.median(squares / degrees / (1 - 2 / 9 / degrees) ** 3))) if len(degrees) else 0.0

@@ -68,11 +68,6 @@ class Trials:
             if stage == "search":
                 self.left_out[cache] = f"{cache.capitalize()} loads were not tuned: {reason}."
             return None
-        except ProfileError as error:
-            # Unless a worker is in trouble, the pass was only too slow to make one copy in its time.
-            deployment.fleet.check()
-            self.refusal = error
-            return None
         if measured.offsets:
             trial, _ = self._rows.setdefault((knobs, cache, stage), (len(self._rows), config))
             self.recorder.record(measured, self._repeats, 0, trial=trial)
