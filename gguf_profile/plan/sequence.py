@@ -112,7 +112,7 @@ class Sequencer:
         staged = self.settings.staging != "none"
         replicas = self.settings.split_mode == "replicate" and self.settings.schedule != "solo"
         rank, team = (devices[0], self.count) if staged and replicas and len(devices) == 1 else (0, 1)
-        shape = pipeline_shape(self.settings, self.node, self.block, rank, team)
+        shape = pipeline_shape(self.settings, self.node, self.block, rank, team, int(table["bytes"].sum()))
         if not staged:
             runs = dealt(table, shape.chunk, 1, shape.lanes)
             return [self._transfer(run, shape.chunk).ops for run in runs], 0
