@@ -130,7 +130,7 @@ def _outliers(
                 yield unit, float(np.exp(typical[unit])), float(np.exp(centre)), len(units) - 1
 
 
-def _scatter(squares: Floats, degrees: Array) -> float:
+def _scatter(squares: Array, degrees: Array) -> float:
     """The deviation of one pass, from the median unit, so that one unit's bad pass hides no straggler."""
     squares, degrees = squares[degrees > 0], degrees[degrees > 0]
     # The median of a variance estimate lies below its mean, by Wilson and Hilferty's factor.

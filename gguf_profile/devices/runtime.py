@@ -41,8 +41,8 @@ class GpuDevice:
     def __init__(self, runtime: Runtime, ordinal: int) -> None:
         self._runtime = runtime
         self._ordinal = ordinal
-        self._to_device = runtime["MemcpyKind"][runtime.prefix + "MemcpyHostToDevice"]
-        self._to_host = runtime["MemcpyKind"][runtime.prefix + "MemcpyDeviceToHost"]
+        self._to_device = getattr(runtime["MemcpyKind"], runtime.prefix + "MemcpyHostToDevice")
+        self._to_host = getattr(runtime["MemcpyKind"], runtime.prefix + "MemcpyDeviceToHost")
         self._malloc: Callable[..., Any] = runtime["Malloc"]
         self._memcpy_async: Callable[..., Any] = runtime["MemcpyAsync"]
         self._synchronize: Callable[..., Any] = runtime["StreamSynchronize"]
