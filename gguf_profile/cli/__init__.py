@@ -1,11 +1,16 @@
 """The commands: each parses, calls the Python API and prints."""
 
+import atexit
+import gc
 import signal
 import sys
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Collecting while large packages load, and again at exit, is a tenth of a short run and frees next to nothing.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         # Loading takes long enough for a Ctrl-C to land in it.
         from gguf_profile.cli.group import exit_status

@@ -194,7 +194,7 @@ class Writer:
                 rows = whole
             await array.setitem((span, *where), rows)
 
-        together(*(put(self._arrays[name].async_array, rows) for name, rows in values.items() if len(rows)))
+        together(*(put(self._arrays[name].async_array, rows) for name, rows in values.items() if _says_something(rows)))
 
     def _grow(self, repeats: int, ops: int) -> None:
         self._repeats, self._ops = max(self._repeats, repeats), max(self._ops, ops)
@@ -255,3 +255,8 @@ def _filled(values: Column, variable: Variable) -> NDArray[Any]:
 def _inferred(name: str, values: Column) -> Variable:
     textual = any(isinstance(value, str) for value in values)
     return Variable("str", name, "") if textual else Variable("float64", name)
+
+
+def _says_something(rows: NDArray[Any]) -> bool:
+    """A cell is written once, so one that is unknown already reads as such."""
+    return bool(len(rows)) and not (rows.dtype.kind == "f" and np.isnan(rows).all())

@@ -118,10 +118,10 @@ async def _schedule(launch: Launch, security: Security, tell: Tell) -> None:
         port=launch.port,
         protocol="tls",
         security=security,
-        dashboard=True,
+        dashboard=False,
         dashboard_address=launch.dashboard,
     ) as scheduler:
-        dashboard_page.install(scheduler, lasting=True)
+        dashboard_page.serve(scheduler)
         host, port = scheduler.http_server.address, scheduler.http_server.port
         host = f"[{host}]" if ":" in host else host
         stopping = asyncio.Event()
@@ -185,7 +185,9 @@ def _serve(launch: Launch, family: _Family, answer: Tell) -> None:
         asyncio.run(_work(launch, where["address"], security, where["workers"], tell))
 
     get_versions()
+    # It was off while the packages loaded. Frozen, their objects stay in pages that the children share.
     gc.freeze()
+    gc.enable()
     scheduled = None if launch.scheduler else family.fork(schedule)
     if launch.node:
         where |= family.fork(probe)(launch.stall_seconds)
@@ -241,7 +243,3 @@ def main() -> None:
         traceback.print_exc()
     finally:
         os._exit(0)
-
-
-if __name__ == "__main__":
-    main()

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 LOOPBACK = "127.0.0.1"
 DASHBOARD = f"{LOOPBACK}:8787"
+_LAUNCHER = "import gc; gc.disable(); from gguf_profile.tasks.launcher import main; main()"
 
 
 class Keys(NamedTuple):
@@ -95,7 +96,7 @@ def launched(launch: Launch, variables: Mapping[str, str] | None = None) -> Iter
     # A Dask nanny leaks this into its parent, and it makes large allocations many times slower.
     environment.pop("MALLOC_TRIM_THRESHOLD_", None)
     with subprocess.Popen(
-        [sys.executable, "-P", "-m", "gguf_profile.tasks.launcher"],
+        [sys.executable, "-P", "-c", _LAUNCHER],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         bufsize=0,
