@@ -25,12 +25,14 @@ def simulate(
     facts=None,
     attributes=None,
     ceilings=None,
+    on_device=None,
     **options,
 ):
     """Nodes of 8 GPUs that alternate allocations and copies.
 
     `noise` is the deviation of a device's pass. `slowdown(device, repeat)` multiplies its times, `sizes(device)` its
-    bytes, and `facts(device, repeat)` overrides its pass variables. `columns` overrides device variables.
+    bytes, and `facts(device, repeat)` overrides its pass variables. `columns` overrides device variables,
+    and `on_device(device)` gives the share of each call that was spent on the device.
     """
     random = np.random.default_rng(seed)
     header = {
@@ -62,6 +64,7 @@ def simulate(
         table = {
             "start_ns": (duration + 500).cumsum() - duration,
             "duration_ns": duration,
+            "device_duration_ns": duration * on_device(device) if on_device else np.nan,
             "kind": np.where(copy, Kind.COPY, Kind.ALLOC),
             "function": 1 + copy,
             "phase": Phase.LOAD,

@@ -69,6 +69,13 @@ def test_like_is_compared_with_like(tmp_path):
     assert accused(simulate(tmp_path / "bytes.zarr", sizes=lambda device: 4 if device == 2 else 1)) == []
 
 
+def test_device_that_holds_up_a_shared_ring_is_named(tmp_path):
+    path = simulate(
+        tmp_path / "a.zarr", pattern="pipelined", staging="pinned", on_device=lambda d: 1 if d == 5 else 0.3
+    )
+    assert accused(path) == [(False, [5])]
+
+
 def test_one_bad_pass_makes_no_straggler(tmp_path):
     assert accused(simulate(tmp_path / "a.zarr", slowdown=lambda *cell: 5 if cell == (3, 2) else 1)) == []
 

@@ -73,6 +73,9 @@ def find_stragglers(cells: Cells) -> list[Straggler]:
     # There only the time in which data moved is comparable.
     replicas = (cells.stores[0].attributes.get("config") or {}).get("split_mode") == "replicate" and not cells.serial
     times = cells.load_ns if replicas else cells["summary/total_ns"][:, [Kind.COPY, Kind.WAIT]].sum(axis=1)
+    if cells.queues:
+        # Devices that share a ring all wait for the slowest, which only their time on the device singles out.
+        times = cells.copy_ns
 
     found: list[Straggler] = []
     for group in sorted(cells.groups, key=lambda name: name != main_group(cells)):
