@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gguf_profile
-from gguf_profile.tuning import Knobs, race, search
+from gguf_profile.tuning import Knobs, search
 
 DEFAULT = Knobs("chunked")
 
@@ -49,15 +49,13 @@ class Landscape:
 def test_search_finds_the_best_in_a_fraction_of_the_grid(source, chunk_size, threads, seed):
     bench = Landscape(source, chunk_size, threads, noise=0.01, seed=seed)
     assert bench.cost(search(bench, DEFAULT, cpus=2, numa=True)) == bench.cost(bench.best)
-    # Sources, threads, chunk sizes and NUMA binding, each measured three times.
-    assert len(bench.tried) < 4 * 5 * 7 * 2 * 3 / 5
+    assert len(bench.tried) < 50
 
 
-def test_losers_are_dropped_after_one_trial_and_a_tie_changes_nothing():
+def test_losers_are_dropped_after_one_trial_and_close_calls_get_more():
     bench = Landscape("direct", 1 << 20, 4)
-    twin = Knobs("pipelined", source="direct", chunk_size=1 << 20, threads=4, numa_bind=False)
-    assert race(bench, [bench.best, DEFAULT, twin]) == bench.best
-    assert (bench.tried.count(DEFAULT), bench.tried.count(twin)) == (1, 4)
+    search(bench, DEFAULT, cpus=2, numa=True)
+    assert (bench.tried.count(DEFAULT), bench.tried.count(bench.best)) == (1, 5)
 
 
 def test_search_stops_when_time_is_up():

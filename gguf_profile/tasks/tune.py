@@ -27,9 +27,9 @@ DEFAULT = Knobs("chunked")
 ALWAYS_STAGE = "GPU_PINNED_MIN_XFER_SIZE=1048576"
 """HIP then stages every pageable copy and pins none, whether it counts the value in KiB (to 6.2) or in MiB."""
 MIN_ROUNDS, _MOST_ROUNDS = 3, 7
-_OWN_SHARE, _SEARCH_SHARE = 0.7, 0.68
+_OWN_SHARE, _SEARCH_SHARE = 0.78, 0.78
 _CLOSING_SECONDS = 1.5
-_SEARCH_TRIALS = 25
+_SEARCH_TRIALS = 35
 _LEAST_LIMIT_SECONDS = 0.15
 _LEAST_SAMPLE_BYTES = 16 * MIB
 _FRESH_WORKERS_SECONDS = 8
@@ -138,7 +138,7 @@ class Tuner:
         self._rates[cache] = first.bytes / first.seconds
         cpus = len({cpu for seat in deployment.seats for cpu in deployment.opened[seat.address].cpus})
         numa = any(seat.info.numa_node is not None for seat in deployment.seats)
-        # Where time ran out before any other trial, the search returns a candidate that never ran.
+        # Where time ran out after trials that could not run, the search returns one of those.
         winner = found if (found := search(stage, DEFAULT, cpus, numa)) in stage.last else DEFAULT
         self._winners[cache] = self._numbers(winner, stage)
         if winner != DEFAULT:

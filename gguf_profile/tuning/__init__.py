@@ -1,5 +1,5 @@
 """The search behind `tune`. It knows nothing of how a trial is run."""
 
-from gguf_profile.tuning.search import Bench, Knobs, race, search
+from gguf_profile.tuning.search import Bench, Knobs, search
 
-__all__ = ["Bench", "Knobs", "race", "search"]
+__all__ = ["Bench", "Knobs", "search"]

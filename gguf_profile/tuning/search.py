@@ -1,7 +1,8 @@
-"""Turns one knob at a time, and races its values against the best so far."""
+"""Turns one knob at a time from the best settings so far, then races the leaders."""
 
+import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Protocol
 
@@ -10,9 +11,9 @@ from gguf_profile.units import KIB, MIB
 _CHUNKS = (256 * KIB, 512 * KIB, MIB, 2 * MIB, 4 * MIB, 8 * MIB, 32 * MIB)
 _THREADS = (1, 2, 4, 8, 16, 32)
 _SOURCES = (("buffered", None), ("direct", None), ("mmap", None), ("mmap", "none"))
-_DROPPED_ABOVE = (1.35, 1.15, 1.08, 1.05)
-"""After each round, how many times the best time a candidate may take and stay in."""
-_BETTER = 0.98
+_DROPPED_ABOVE = (1.35, 1.15, 1.1, 1.05, 1.05)
+"""For each further round, how many times the best time a candidate may take and stay in."""
+_FINALISTS = 4
 
 
 @dataclass(frozen=True)
@@ -40,42 +41,57 @@ class Bench(Protocol):
     def has_time(self) -> bool: ...
 
 
-def race(bench: Bench, candidates: Sequence[Knobs]) -> Knobs:
-    """Interleaved rounds, with the losers dropped after each. The first candidate holds its place unless beaten."""
-    times: dict[Knobs, list[float]] = {knobs: [] for knobs in candidates}
-    for limit in _DROPPED_ABOVE:
-        for knobs in list(times):
-            if not bench.has_time():
-                break
-            if (time := bench.trial(knobs)) is None:
-                del times[knobs]
-            else:
-                times[knobs].append(time)
-        # Noise only ever slows a pass, so one bad pass must not put a candidate out.
-        fastest = {knobs: min(own) for knobs, own in times.items() if own}
-        times = {knobs: times[knobs] for knobs, time in fastest.items() if time <= limit * min(fastest.values())}
-        if len(times) < 2:
-            break
-    scores = {
-        knobs: statistics.median(own) * (_BETTER if knobs == candidates[0] else 1) for knobs, own in times.items()
-    }
-    return min(scores, key=scores.__getitem__, default=candidates[0])
+class _Field:
+    """Every candidate's times so far."""
+
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
+        self._times: dict[Knobs, list[float]] = {}
+
+    def measure(self, candidates: Iterable[Knobs], again: bool = False) -> None:
+        for knobs in candidates:
+            if (again or knobs not in self._times) and self._bench.has_time():
+                time = self._bench.trial(knobs)
+                self._times.setdefault(knobs, []).append(math.inf if time is None else time)
+
+    def leaders(self, within: float, among: Iterable[Knobs] | None = None) -> list[Knobs]:
+        """Fastest first. Noise only ever slows a pass, so of two times the lower counts."""
+        scores = {
+            knobs: statistics.median_low(self._times[knobs]) for knobs in among or self._times if knobs in self._times
+        }
+        ranked = sorted(scores, key=scores.__getitem__)
+        return [knobs for knobs in ranked if scores[knobs] <= within * scores[ranked[0]]]
 
 
 def search(bench: Bench, default: Knobs, cpus: int, numa: bool) -> Knobs:
-    pipelined = Knobs("pipelined")
-    ways = [replace(pipelined, source=source, staging=staging) for source, staging in _SOURCES]
-    best = race(bench, [pipelined, default, *ways])
+    """Every knob gets one sweep before any close call is looked at again, so a short budget still turns them all."""
+    field = _Field(bench)
 
-    def turned(knob: str, values: Sequence[Any]) -> Knobs:
-        candidates = list(dict.fromkeys([best, *(replace(best, **{knob: value}) for value in values)]))
-        return race(bench, candidates) if len(candidates) > 1 else best
+    def best() -> Knobs:
+        return next(iter(field.leaders(1)), default)
 
-    if best.pattern == "pipelined":
+    def sweep(knob: str, values: Iterable[Any]) -> None:
+        start = best()
+        field.measure([replace(start, **{knob: value}) for value in values])
+
+    def beside(value: int | None, values: Sequence[int]) -> list[int]:
+        return [other for other in values if value and other != value and value / 2 <= other <= value * 2]
+
+    field.measure([*(Knobs("pipelined", source, staging) for source, staging in _SOURCES), default])
+    # All that follows builds on this choice.
+    if len(close := field.leaders(_DROPPED_ABOVE[0])) > 1:
+        field.measure(close[:_FINALISTS], again=True)
+    sweep("chunk_size", _CHUNKS)
+    if best().pattern == "pipelined":
         # Readers that wait for storage need no core each.
-        best = turned("threads", [count for count in _THREADS if count <= 8 * cpus])
-    best = turned("chunk_size", _CHUNKS)
-    if best.threads and best.chunk_size:
-        # The best number of threads moves with the chunk size.
-        best = turned("threads", [count for count in _THREADS if count in (best.threads // 2, best.threads * 2)])
-    return turned("numa_bind", [False] if numa else [])
+        sweep("threads", [count for count in _THREADS if cpus / 16 <= count <= 8 * cpus])
+    if best().threads:
+        # The best chunk size moves with the number of threads.
+        sweep("chunk_size", beside(best().chunk_size, _CHUNKS))
+    sweep("numa_bind", [False] * numa)
+
+    finalists = field.leaders(_DROPPED_ABOVE[1])[:_FINALISTS]
+    for limit in _DROPPED_ABOVE[1:]:
+        if len(finalists := field.leaders(limit, finalists)) > 1:
+            field.measure(finalists, again=True)
+    return next(iter(field.leaders(1, finalists)), default)
