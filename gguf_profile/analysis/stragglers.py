@@ -22,6 +22,8 @@ MIN_SLOWDOWN = 1.15
 # Workers that share cores finish in whatever order the kernel favours, and it tends to favour the same ones.
 MIN_SLOWDOWN_CROWDED = 2.5
 MIN_SLOWDOWN_OF_PAIR = 1.5
+MIN_SLOWDOWN_OF_FEW_PASSES, _ENOUGH_PASSES = 2.0, 3
+_GOOD_PASS_SIGMAS = 2.5
 _MAD_TO_SIGMA = 1.4826
 _MAD_EFFICIENCY = 0.37
 
@@ -129,7 +131,11 @@ def _outliers(
         degrees = max(1.0, _MAD_EFFICIENCY * (len(units) - 1)) + repeats
         critical = student_t(degrees, 1 - FALSE_ALARMS / tests) * np.sqrt(1 + np.pi / 2 / len(units))
         for unit in suspects:
-            if centre - typical[unit] > critical * max(between, within * np.sqrt(min(1, np.pi / 2 / passes[unit]))):
+            noise = max(between, within * np.sqrt(min(1, np.pi / 2 / passes[unit])))
+            # Among a thousand devices some meet a hiccup in two passes of three, so even the good passes must lag.
+            good = np.sort(log_rates[owner == unit])[-1 - passes[unit] // 5]
+            lag = np.log(least[unit] if passes[unit] >= _ENOUGH_PASSES else MIN_SLOWDOWN_OF_FEW_PASSES)
+            if centre - typical[unit] > critical * noise and centre - good > max(lag, _GOOD_PASS_SIGMAS * within):
                 yield unit, float(np.exp(typical[unit])), float(np.exp(centre)), len(units) - 1
 
 
