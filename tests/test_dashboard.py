@@ -3,6 +3,7 @@
 import re
 import signal
 import sys
+import time
 import urllib.error
 import urllib.request
 from types import SimpleNamespace
@@ -32,6 +33,9 @@ def enter_result(page):
     wait_until(lambda: page.run("return Boolean(document.querySelector('iframe')?.contentWindow.Bokeh)"))
     page.driver.switch_to.frame(0)
     page.wait_for_plots()
+    # The driver has marked the frame. The page's next refresh must leave it in place all the same.
+    time.sleep(1.5)
+    assert page.run("return Boolean(window.Bokeh)")
 
 
 def test_live_progress_then_the_result_which_stays(browser, cli, standin, sparse_model):  # noqa: F811
