@@ -1,6 +1,7 @@
 import signal
 import time
 import tomllib
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -9,6 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gguf_profile
+from gguf_profile.output import Output
+from gguf_profile.plan import Kind
+from gguf_profile.store import Phase, Record, Writer
 from gguf_profile.tuning import Knobs, search
 
 DEFAULT = Knobs("chunked")
@@ -115,3 +119,19 @@ def test_wrong_usage(cli, model):
     assert "t.warm.toml exists" in cli("tune", model.path, "-o", "t.zarr", "--overwrite", status=1).error
     with pytest.raises(gguf_profile.UsageError, match="takes no threads"):
         gguf_profile.tune(model.path, threads=2)
+
+
+def test_a_sample_is_charged_its_share_of_the_hosts_tensors(tmp_path):
+    """Both modes copy a tenth of the model in 1 s. One then reads the host's tensors, all of them, for 5 s."""
+    header = {"source": "tune", "backend": "host", "model": {"tensor_bytes": 10**10}}
+    header["tuning"] = {"winners": {"cold": {"winner": 0, "default": 0, "whole": False}}, "options": {}}
+    path = tmp_path / "t.zarr"
+    writer = Writer(Output.choose(path, False, path), header, {"host": ["a"]}, ["call"], 2)
+    for trial, host_ns in enumerate((0, 5e9)):
+        ops = {"kind": [Kind.COPY, Kind.READ], "start_ns": [0, 1e9], "duration_ns": [1e9, host_ns], "bytes": 10**9}
+        facts = {"status": "done", "cache": "cold", "trial": trial, "file_bytes": 10**9}
+        writer.write_pass(trial, [Record(0, facts, ops | {"phase": Phase.LOAD, "lane": 0})])
+    columns = {name: [value] * 2 for name, value in asdict(Knobs("llama.cpp")).items()}
+    writer.write_table("trials", "trial_row", columns | {"stage": ["llama.cpp"] * 2, "cache": ["cold"] * 2})
+    (result,) = gguf_profile.open_run(writer.finish()).summary.tuning.results
+    assert result.llama_cpp[1].speedup == pytest.approx(10 / 15)

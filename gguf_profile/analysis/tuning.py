@@ -71,16 +71,27 @@ class _Trials:
         """Each pass's seconds, and its seconds per GB delivered."""
         seconds = [float(np.nanmax(self.cells["load_ns"][own])) / 1e9 for own in self.passes(trial)]
         sizes = [float(self.cells.copied_bytes[own].sum()) / 1e9 for own in self.passes(trial)]
-        spare = [self._set_up_beyond_share(own) for own in self.passes(trial)]
+        spare = [self._fixed_beyond_share(own) for own in self.passes(trial)]
         return seconds, [(time - less) / size for time, less, size in zip(seconds, spare, sizes, strict=True)]
 
-    def _set_up_beyond_share(self, own: Array) -> float:
-        """A sample pays in full for pinning the staging buffers, of which a whole load would charge it a part."""
-        cells = self.cells
-        set_up = cells["summary/total_ns"][own][:, [Kind.PIN, Kind.FREE]].sum(axis=1) * (cells["lane_count"][own] == 1)
-        share = min(1.0, float(cells["file_bytes"][own].max()) / cells.stores[0].attributes["model"]["tensor_bytes"])
-        one_worker = self.table["pattern"][int(cells["trial"][own[0]])] == "llama.cpp"
-        return float(set_up.sum() / len(cells.hosts) if one_worker else set_up.max()) / 1e9 * (1 - share)
+    def _fixed_beyond_share(self, own: Array) -> float:
+        """A sample pays in full for pinning its staging, and for the host's tensors, which are read after the last
+        copy. A whole load would charge it only its share of those seconds."""
+        cells, store = self.cells, self.cells.stores[0]
+        read, copied = cells["file_bytes"][own].max(), cells.copied_bytes[own].sum() / len(cells.hosts)
+        # What was read and not copied stays on the host, and is no part of what a whole load would copy.
+        share = float(copied / (store.attributes["model"]["tensor_bytes"] - max(0, read - copied)))
+        if share >= 1 or self.table["pattern"][int(cells["trial"][own[0]])] != "llama.cpp":
+            return 0
+        slowest = cells.node_of_device[cells.device[own[np.nanargmax(cells["load_ns"][own])]]]
+        devices = cells.devices_of_node[slowest]
+        where = (slice(devices[0], devices[-1] + 1), int(cells.repeat[own[0]]))
+        kinds, starts, durations = store.read_many(("kind", "start_ns", "duration_ns"), where)
+        ends = starts + durations
+        # Queued copies have arrived by the last wait.
+        loaded = ends[np.isin(kinds, (Kind.COPY, Kind.WAIT))].max()
+        fixed = np.nanmax(ends) - loaded + durations[(kinds == Kind.PIN) & (starts < loaded)].sum()
+        return float(fixed) / 1e9 * (1 - share)
 
     def entry(self, trial: int, against: int) -> Entry:
         seconds, paces = self.figures(trial)
