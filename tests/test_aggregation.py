@@ -76,6 +76,11 @@ def test_device_that_holds_up_a_shared_ring_is_named(tmp_path):
     assert accused(path) == [(False, [5])]
 
 
+def test_noisy_peer_does_not_hide_a_device_that_is_many_times_slower(tmp_path):
+    path = simulate(tmp_path / "a.zarr", 2, slowdown=lambda device, repeat: 25 if device else (1, 1, 4, 2)[repeat])
+    assert accused(path) == [(False, [1])]
+
+
 def test_one_bad_pass_makes_no_straggler(tmp_path):
     assert accused(simulate(tmp_path / "a.zarr", slowdown=lambda *cell: 5 if cell == (3, 2) else 1)) == []
 

@@ -12,6 +12,7 @@ from tests.commands import COMMAND
 CPUS = os.sched_getaffinity(0)
 
 
+@pytest.mark.quiet
 def test_a_default_run_measures_them_after_its_passes(cli, model, standin):
     env = standin.env(2, faults="rate hipMemcpyAsync 1 0 100; rate hipMemcpyWithStream 1 0 50")
     result = cli(model.path, "-o", "run.zarr", command=[*COMMAND, "run"], env=env)

@@ -57,6 +57,7 @@ def test_samples_are_compared_by_rate(base, tmp_path):
     assert [change.change for change in gguf_profile.compare(base, half).changes] == pytest.approx([0, 0], abs=0.02)
 
 
+@pytest.mark.quiet
 def test_gate_configuration_catches_a_planted_slowdown(cli, model, standin):
     for name, delay in (("base", 2000), ("new", 8000)):
         env = standin.env(1, faults=f"delay hipMemcpyWithStream 0 0 {delay}")

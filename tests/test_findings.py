@@ -10,6 +10,8 @@ from tests import sysroot as made_up
 from tests.simulated import simulate
 from tests.standin import INIT_COPIES
 
+pytestmark = pytest.mark.quiet
+
 WARM = ("--cache", "warm", "--repeats", 3)
 COPY = "hipMemcpyWithStream"
 GPU_CLAIMS = {"pageable-slow", "link-degraded", "numa-remote", "contention", "alloc-bound"}

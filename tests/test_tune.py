@@ -68,6 +68,7 @@ def test_search_stops_when_time_is_up():
     assert len(bench.tried) == 3
 
 
+@pytest.mark.quiet
 def test_tune_confirms_a_winner_ranks_llamas_flags_and_writes_a_config(cli, model, standin):
     # The default's call is slow, and so is llama.cpp's wait after each tensor under -lm mmap.
     env = standin.env(1, faults="delay hipMemcpyWithStream 0 0 4000; delay hipStreamSynchronize 0 0 2000")

@@ -24,6 +24,7 @@ MIN_SLOWDOWN_CROWDED = 2.5
 MIN_SLOWDOWN_OF_PAIR = 1.5
 MIN_SLOWDOWN_OF_FEW_PASSES, _ENOUGH_PASSES = 2.0, 3
 _GOOD_PASS_SIGMAS = 2.5
+_PLAIN_SLOWDOWN = 3
 _MAD_TO_SIGMA = 1.4826
 _MAD_EFFICIENCY = 0.37
 
@@ -135,7 +136,9 @@ def _outliers(
             # Among a thousand devices some meet a hiccup in two passes of three, so even the good passes must lag.
             good = np.sort(log_rates[owner == unit])[-1 - passes[unit] // 5]
             lag = np.log(least[unit] if passes[unit] >= _ENOUGH_PASSES else MIN_SLOWDOWN_OF_FEW_PASSES)
-            if centre - typical[unit] > critical * noise and centre - good > max(lag, _GOOD_PASS_SIGMAS * within):
+            clear = centre - typical[unit] > critical * noise and centre - good > max(lag, _GOOD_PASS_SIGMAS * within)
+            # A few noisy passes make the bar very high, and no noise explains a gap this wide in every one.
+            if clear or centre - good > lag + np.log(_PLAIN_SLOWDOWN):
                 yield unit, float(np.exp(typical[unit])), float(np.exp(centre)), len(units) - 1
 
 
