@@ -90,9 +90,12 @@ class Started:
         return result
 
     def kill(self):
-        for process in self.family():
-            with contextlib.suppress(psutil.Error):
-                process.kill()
+        # All are stopped first, or one would see another die and begin an orderly end.
+        family = self.family()
+        for act in (psutil.Process.suspend, psutil.Process.kill):
+            for process in family:
+                with contextlib.suppress(psutil.Error):
+                    act(process)
         self.process.kill()
         self.process.wait()
 

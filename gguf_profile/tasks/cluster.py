@@ -54,19 +54,18 @@ def start_cluster(
         keys = Keys((folder / _CERTIFICATE).read_text(), _read_private(folder / _KEY)) if kept else None
         (folder / _ADDRESS).unlink(missing_ok=True)
     with _serving(Launch(keys=keys, host=listen, port=port, dashboard=dashboard_address(dashboard))) as (where, wait):
-        try:
-            with _using(folder):
-                if keys is None:
-                    _write_private(folder / _CERTIFICATE, where["keys"][0])
-                    _write_private(folder / _KEY, where["keys"][1])
-                _write_private(folder / _ADDRESS, json.dumps({key: where[key] for key in Cluster._fields}))
-            reach = " Only this machine can join; --interface opens it to others." if listen == LOOPBACK else ""
-            progress.say(f"Scheduler at {where['address']}.{reach}")
-            progress.say(f"Dashboard: {where['dashboard']}")
-            progress.say(f"On each node, with this folder or a copy of it: gguf-profile cluster join {folder}")
-            wait()
-        finally:
-            (folder / _ADDRESS).unlink(missing_ok=True)
+        with _using(folder):
+            if keys is None:
+                _write_private(folder / _CERTIFICATE, where["keys"][0])
+                _write_private(folder / _KEY, where["keys"][1])
+            _write_private(folder / _ADDRESS, json.dumps({key: where[key] for key in Cluster._fields}))
+        reach = " Only this machine can join; --interface opens it to others." if listen == LOOPBACK else ""
+        progress.say(f"Scheduler at {where['address']}.{reach}")
+        progress.say(f"Dashboard: {where['dashboard']}")
+        progress.say(f"On each node, with this folder or a copy of it: gguf-profile cluster join {folder}")
+        wait()
+    # After a crash the address stays, so that the next start takes the port that the nodes are trying.
+    (folder / _ADDRESS).unlink(missing_ok=True)
 
 
 def join_cluster(
