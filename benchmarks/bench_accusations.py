@@ -11,8 +11,8 @@ import numpy as np
 
 import gguf_profile
 from benchmarks.harness import COMMAND, check, output_of, synthetic_model
-from tests import standin
-from tests.simulated import simulate
+from tests.support import standin
+from tests.support.simulated import simulate
 
 SIMULATED = {1: 10, 2: 15, 3: 30, 4: 30, 8: 40, 16: 15, 24: 20, 64: 15, 256: 5, 1024: 5}
 REAL = {1: 4, 2: 8, 4: 6, 8: 6}

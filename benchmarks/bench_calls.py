@@ -8,7 +8,7 @@ import sys
 
 from benchmarks import harness, llamacpp
 from gguf_profile import plan_model
-from tests.loads import planned_calls
+from tests.support.loads import planned_calls
 
 LOADS = (
     (1, "-lm mmap"),

@@ -14,7 +14,7 @@ import psutil
 import gguf_profile
 from benchmarks.harness import Estimate, check, ratio, synthetic_model
 from gguf_profile.progress import Progress
-from tests.browser import chromium
+from tests.support.browser import chromium
 
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", 30))
 DEVICES = [int(count) for count in os.environ.get("BENCH_DEVICES", "1,2").split(",")]

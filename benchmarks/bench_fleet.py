@@ -8,8 +8,8 @@ from pathlib import Path
 
 import gguf_profile
 from benchmarks.harness import Estimate, check, synthetic_model
-from tests.commands import Cli
-from tests.hosts import Fabric, Network
+from tests.support.commands import Cli
+from tests.support.hosts import Fabric, Network
 
 
 def main():

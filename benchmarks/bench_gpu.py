@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks import live, llamacpp
 from benchmarks.harness import COMMAND, SCRATCH, Estimate, check, interleaved, output_of, ratio, synthetic_model
-from gguf_profile.plan import KIND_OF_CALL, Kind
+from gguf_profile.ops import KIND_OF_CALL, Kind
 
 ROUNDS = 7
 SIZE = os.environ.get("BENCH_GPU_SIZE", "8GiB")

@@ -10,8 +10,8 @@ from gguf import GGUFReader, GGUFWriter
 
 from benchmarks import harness
 from gguf_profile import read_model
-from gguf_profile.model import limits
-from tests.loads import Q8, write_shards
+from gguf_profile.model.gguf import limits
+from tests.support.loads import Q8, write_shards
 
 TOKENS = 150_000
 

@@ -5,9 +5,9 @@ import shutil
 import numpy as np
 
 from benchmarks.harness import COMMAND, SCRATCH, Estimate, check, output_of, peak_mib, seconds
-from gguf_profile.plan import Kind
-from tests.browser import chromium
-from tests.scripted import in_turn, scripted
+from gguf_profile.ops import Kind
+from tests.support.browser import chromium
+from tests.support.scripted import in_turn, scripted
 
 OPERATIONS = 8000
 

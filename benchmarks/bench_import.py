@@ -5,11 +5,11 @@ import json
 import tempfile
 from pathlib import Path
 
-import gguf_profile.run
+import gguf_profile.api.stored_run
 import gguf_profile.traces.importer  # noqa: F401 (loaded now, so that no round pays for it)
 from benchmarks import harness
-from gguf_profile.tracing import import_trace
-from tests import traces
+from gguf_profile.api.tracing import import_trace
+from tests.support import traces
 
 TIMED_BYTES, LARGE_BYTES = 100_000_000, 1_000_000_000
 ROUNDS = 5

@@ -13,9 +13,10 @@ from benchmarks import harness, llamacpp
 from gguf_profile import read_model
 from gguf_profile.config import load_config
 from gguf_profile.devices.host import HostDevice
-from gguf_profile.plan import Call, plan_load
+from gguf_profile.ops import Call
+from gguf_profile.plan import plan_load
 from gguf_profile.replay import Replay
-from gguf_profile.replay.cache import evict
+from gguf_profile.storage.page_cache import evict
 
 ROUNDS = int(os.environ.get("LIKENESS_ROUNDS", 9))
 ONCE = ("--repeats", 1, "--no-ceilings", "--json")

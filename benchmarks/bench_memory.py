@@ -12,7 +12,7 @@ import psutil
 import gguf_profile
 from benchmarks.harness import COMMAND, check, synthetic_model
 from gguf_profile.devices.host import WINDOW_BYTES
-from tests.sparse import write_sparse
+from tests.support.sparse import write_sparse
 
 
 def main():

@@ -9,7 +9,7 @@ from pathlib import Path
 import gguf_profile
 from benchmarks.harness import COMMAND, Estimate, check, interleaved, output_of, ratio, synthetic_model
 from gguf_profile.units import format_size
-from tests import standin
+from tests.support import standin
 
 ROUNDS, PASSES = 15, 5
 

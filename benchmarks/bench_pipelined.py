@@ -15,9 +15,10 @@ import gguf_profile
 from benchmarks import fio, live, llamacpp, runai
 from benchmarks.harness import Estimate, check, interleaved, ratio, seconds, synthetic_model
 from gguf_profile.devices.host import HostDevice
-from gguf_profile.plan import COPIES, Call, Node, Settings, plan_load
+from gguf_profile.ops import COPIES, Call
+from gguf_profile.plan import Node, Settings, plan_load
 from gguf_profile.replay import Replay
-from gguf_profile.replay.cache import evict
+from gguf_profile.storage.page_cache import evict
 from gguf_profile.units import MIB
 
 ROUNDS = 7

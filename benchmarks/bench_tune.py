@@ -9,7 +9,7 @@ from pathlib import Path
 
 import gguf_profile
 from benchmarks.harness import Estimate, check, interleaved, ratio, synthetic_model
-from tests.commands import Cli
+from tests.support.commands import Cli
 
 WAYS = ({"source": "buffered"}, {"source": "direct"}, {"source": "mmap"}, {"source": "mmap", "staging": "none"})
 CHUNKS = ("256K", "512K", "1M", "2M", "4M", "8M", "32M")

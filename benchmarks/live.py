@@ -3,15 +3,15 @@
 import contextlib
 from dataclasses import dataclass
 
+from gguf_profile.agent.session import Session
+from gguf_profile.cluster import connect, worker_side
 from gguf_profile.config import load_config
+from gguf_profile.measure.ceilings import measure_ceilings
+from gguf_profile.measure.checks import Deployment, plan_and_check
+from gguf_profile.measure.job import deployed
+from gguf_profile.measure.passes import Pass, Passes
 from gguf_profile.progress import Progress
 from gguf_profile.signals import deferred_signals
-from gguf_profile.tasks import connect, worker
-from gguf_profile.tasks.ceilings import measure_ceilings
-from gguf_profile.tasks.job import deployed
-from gguf_profile.tasks.passes import Pass, Passes
-from gguf_profile.tasks.preflight import Deployment, plan_and_check
-from gguf_profile.tasks.session import Session
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Workers:
     def timings(self):
         """Of the first worker's last pass."""
         fleet, address = self.deployment.fleet, self.deployment.seats[0].address
-        return fleet.on_workers([address], worker.call, fleet.run, Session.take_timings)[address]
+        return fleet.on_workers([address], worker_side.call, fleet.run, Session.take_timings)[address]
 
     def ceilings(self) -> dict[str, float]:
         """GB/s by kind, for one device and after a pass."""

@@ -7,14 +7,14 @@ from gguf_profile.errors import ProfileError, UsageError
 from gguf_profile.version import __version__
 
 if TYPE_CHECKING:
-    from gguf_profile.api import IncompleteRun, Interrupted, profile, profiling
+    from gguf_profile.api.planning import plan_model
+    from gguf_profile.api.profiling import IncompleteRun, Interrupted, profile, profiling
+    from gguf_profile.api.stored_run import Run, compare, open_run
+    from gguf_profile.api.tracing import export_run, import_trace
+    from gguf_profile.api.tuning import tune
+    from gguf_profile.cluster.standing import join_cluster, start_cluster
     from gguf_profile.devices.inventory import list_devices
     from gguf_profile.model import read_model, synthesize
-    from gguf_profile.planning import plan_model
-    from gguf_profile.run import Run, compare, open_run
-    from gguf_profile.tasks.cluster import join_cluster, start_cluster
-    from gguf_profile.tracing import export_run, import_trace
-    from gguf_profile.tuner import tune
 
 __all__ = [
     "IncompleteRun",
@@ -39,7 +39,16 @@ __all__ = [
 ]
 
 # Lightest first, so that a name loads no more than it must.
-_HOMES = ("model", "planning", "devices.inventory", "tasks.cluster", "api", "tuner", "run", "tracing")
+_HOMES = (
+    "model",
+    "api.planning",
+    "devices.inventory",
+    "cluster.standing",
+    "api.profiling",
+    "api.tuning",
+    "api.stored_run",
+    "api.tracing",
+)
 
 
 def __getattr__(name: str) -> Any:

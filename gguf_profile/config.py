@@ -12,7 +12,7 @@ from gguf_profile.errors import UsageError
 from gguf_profile.hostlist import parse_hostlist
 from gguf_profile.options import choice, list_of, option, parse_values, switch, whole_number
 from gguf_profile.plan import Settings, with_pattern_defaults
-from gguf_profile.plan.given import expanded
+from gguf_profile.program.aliases import expanded
 from gguf_profile.units import MIB, parse_seconds
 
 MAX_DEVICES = 65_536

@@ -8,9 +8,9 @@ import hypothesis
 import pytest
 
 import gguf_profile
-from tests import standin as standin_module
-from tests.commands import ROOT, Cli
-from tests.sparse import write_sparse
+from tests.support import standin as standin_module
+from tests.support.commands import ROOT, Cli
+from tests.support.sparse import write_sparse
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")

@@ -7,11 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from gguf_profile.analysis.cells import GROUPS, Array, Cells
-from gguf_profile.analysis.likeness import Difference, differences
-from gguf_profile.analysis.loads import Pass, list_passes, sum_up_loads
+from gguf_profile.analysis.differences import Difference, differences
 from gguf_profile.analysis.stats import known, student_t
-from gguf_profile.plan import Kind
+from gguf_profile.analysis.tables.loads import Pass, list_passes, sum_up_loads
+from gguf_profile.analysis.tables.pass_table import GROUPS, Array, Cells
+from gguf_profile.ops import Kind
 from gguf_profile.store import Store
 
 MIN_PASSES = 3

@@ -4,20 +4,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gguf_profile.analysis.ceilings import Ceiling, ceiling_rates, list_ceilings
-from gguf_profile.analysis.cells import Cells
+from gguf_profile.analysis.differences import check_joinable
 from gguf_profile.analysis.findings import Case, Finding, diagnose, verdict
-from gguf_profile.analysis.fits import Fit, list_fits
-from gguf_profile.analysis.functions import FunctionRow, function_rows
-from gguf_profile.analysis.likeness import check_joinable
-from gguf_profile.analysis.loads import Load, Pass, list_passes, sum_up_loads
-from gguf_profile.analysis.operations import OperationRow, operation_rows
-from gguf_profile.analysis.places import DeviceRow, FleetRow, NodeRow, device_rows, fleet_rows, node_rows
-from gguf_profile.analysis.stragglers import Straggler, find_stragglers
-from gguf_profile.analysis.traced import TracedDevice, traced_devices
+from gguf_profile.analysis.tables.ceilings import Ceiling, ceiling_rates, list_ceilings
+from gguf_profile.analysis.tables.devices import DeviceRow, FleetRow, NodeRow, device_rows, fleet_rows, node_rows
+from gguf_profile.analysis.tables.fits import Fit, list_fits
+from gguf_profile.analysis.tables.functions import FunctionRow, function_rows
+from gguf_profile.analysis.tables.loads import Load, Pass, list_passes, sum_up_loads
+from gguf_profile.analysis.tables.operations import OperationRow, operation_rows
+from gguf_profile.analysis.tables.pass_table import Cells
+from gguf_profile.analysis.tables.stragglers import Straggler, find_stragglers
+from gguf_profile.analysis.tables.traced import TracedDevice, traced_devices
 from gguf_profile.analysis.tuning import Tuning, summarize_tuning
 from gguf_profile.errors import ProfileError
-from gguf_profile.plan import Kind
+from gguf_profile.ops import Kind
 from gguf_profile.store import Store
 
 

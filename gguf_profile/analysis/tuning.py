@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gguf_profile.analysis.cells import Array, Cells
 from gguf_profile.analysis.compare import compare_times
 from gguf_profile.analysis.stats import Spread, spread
-from gguf_profile.plan import Kind
+from gguf_profile.analysis.tables.pass_table import Array, Cells
+from gguf_profile.ops import Kind
 from gguf_profile.store import Store
 
 _KNOBS = ("pattern", "source", "staging", "chunk_size", "threads", "numa_bind", "load_mode", "environment")

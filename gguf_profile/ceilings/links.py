@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from gguf_profile.ceilings.rate import Rate, fastest
-from gguf_profile.devices import Device, DeviceInfo, topology
+from gguf_profile.devices import Device, DeviceInfo
 from gguf_profile.devices.host import WINDOW_BYTES
+from gguf_profile.system import topology
 from gguf_profile.units import KIB, MIB, format_size
 
 BUFFER_BYTES = 32 * MIB

@@ -14,9 +14,9 @@ import numpy as np
 
 from gguf_profile.ceilings.rate import Rate, fastest
 from gguf_profile.model import Model
-from gguf_profile.plan import Ranges
-from gguf_profile.replay import cache
+from gguf_profile.ops import Ranges
 from gguf_profile.replay.pages import huge_buffer
+from gguf_profile.storage import page_cache
 from gguf_profile.text import counted
 from gguf_profile.units import GIB, KIB, MIB, format_size
 
@@ -103,7 +103,7 @@ def _from(ranges: Ranges, share: float) -> Ranges:
 
 def storage_ceiling(model: Model, seconds: float, cpus: set[int], may_evict: bool) -> Rate | None:
     """The best of several ways to read. None for a file that storage does not hold, or will not give uncached."""
-    if cache.filesystem(model.path) in ("tmpfs", "ramfs", "zfs") or not model.path.stat().st_nlink:
+    if page_cache.filesystem(model.path) in ("tmpfs", "ramfs", "zfs") or not model.path.stat().st_nlink:
         return None
     whole = np.array([[0, model.file_starts[-1] + model.files[-1].bytes]])
     # Network filesystems often read ahead better than any direct reader, and local ones never do.
@@ -119,8 +119,8 @@ def storage_ceiling(model: Model, seconds: float, cpus: set[int], may_evict: boo
         if error.errno != errno.EINVAL:
             raise
     if may_evict and (remote or not rates):
-        cache.evict(model)
-        if cache.cache_label(cache.resident_fraction(model, whole)) == "cold":
+        page_cache.evict(model)
+        if page_cache.cache_label(page_cache.resident_fraction(model, whole)) == "cold":
             with _reading(model) as read:
                 in_order = _pieces(model, whole, _BUFFERED[1])
                 rates.append(_race(read, in_order, "buffered", *_BUFFERED, share if rates else seconds, cpus))

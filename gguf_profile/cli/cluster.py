@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from gguf_profile.cli.common import Teller, config_options, dashboard_option
-from gguf_profile.tasks.cluster import join_cluster, start_cluster
+from gguf_profile.cluster.standing import join_cluster, start_cluster
 
 
 @click.group()

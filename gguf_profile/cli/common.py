@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 import click
 
+from gguf_profile.cluster.launch import DASHBOARD
 from gguf_profile.config import Config
 from gguf_profile.options import options_of, switch
 from gguf_profile.progress import Progress
 from gguf_profile.report.layout import to_json
-from gguf_profile.tasks.local import DASHBOARD
 from gguf_profile.text import printable
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -4,13 +4,13 @@ from typing import Any
 
 import click
 
+from gguf_profile.api.planning import plan_model
 from gguf_profile.cli.common import config_option, config_options, json_option, show, width
 from gguf_profile.config import load_config
 from gguf_profile.devices.inventory import list_devices
 from gguf_profile.model import read_model, synthesize
 from gguf_profile.options import options_of
 from gguf_profile.plan import Settings
-from gguf_profile.planning import plan_model
 from gguf_profile.report.devices import devices_text
 from gguf_profile.report.model import model_json, model_line, model_text, plan_json, plan_text
 

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import gguf_profile
-from gguf_profile import tuner
-from gguf_profile.api import IncompleteRun, Interrupted, profiling
+from gguf_profile.api import tuning
+from gguf_profile.api.profiling import IncompleteRun, Interrupted, profiling
 from gguf_profile.cli.common import F, Teller, config_option, config_options, dashboard_option, json_option, show, width
 from gguf_profile.errors import ProfileError
 from gguf_profile.text import printable
 
 if TYPE_CHECKING:
-    from gguf_profile.run import Run
+    from gguf_profile.api.stored_run import Run
 
 _GATE_STATUS = {None: 0, "passed": 0, "tripped": 3, "undecided": 4}
 
@@ -83,7 +83,7 @@ def run(teller: Teller, /, model: str | None, as_json: bool, hold: bool, **optio
 @click.argument("model")
 @click.option("--budget", default="60s", show_default=True, metavar="TIME", help="The command ends within this time.")
 @_job_options
-@config_options(tuner.OPTIONS)
+@config_options(tuning.OPTIONS)
 @json_option
 @click.pass_obj
 def tune(teller: Teller, /, model: str, as_json: bool, **options: Any) -> None:
@@ -92,7 +92,7 @@ def tune(teller: Teller, /, model: str, as_json: bool, **options: Any) -> None:
     It writes RUN.cold.toml and RUN.warm.toml, for `run --config`, beside the store.
     """
     with _showing_what_was_measured(as_json):
-        stored = tuner.tune(model, progress=teller.progress, spent_seconds=time.process_time(), **options)
+        stored = tuning.tune(model, progress=teller.progress, spent_seconds=time.process_time(), **options)
     _show_run(stored, as_json)
     _say_done(teller, stored)
 

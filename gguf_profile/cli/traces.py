@@ -2,9 +2,9 @@
 
 import click
 
+from gguf_profile.api.tracing import Export, export_run, import_trace
 from gguf_profile.cli.common import Teller, json_option, show, width
 from gguf_profile.text import counted, printable
-from gguf_profile.tracing import Export, export_run, import_trace
 
 
 @click.command("import")

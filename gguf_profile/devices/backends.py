@@ -1,10 +1,10 @@
 """Chooses the back end. A GPU whose runtime will not load is an error, never a quiet fall to RAM."""
 
-from gguf_profile.devices import topology
 from gguf_profile.devices.cuda import CudaBackend
 from gguf_profile.devices.hip import HipBackend
 from gguf_profile.devices.host import HostBackend
 from gguf_profile.devices.protocol import Backend, DeviceError
+from gguf_profile.system import topology
 
 _GPU_BACKENDS: dict[str, type[HipBackend | CudaBackend]] = {"hip": HipBackend, "cuda": CudaBackend}
 BACKENDS = (*_GPU_BACKENDS, "host")

@@ -1,8 +1,8 @@
 """NVIDIA GPUs, through cuda-bindings."""
 
-from gguf_profile.devices import topology
 from gguf_profile.devices.protocol import DeviceInfo
 from gguf_profile.devices.runtime import GpuDevice, Runtime, function_names, holds_open
+from gguf_profile.system import topology
 
 
 class CudaBackend:

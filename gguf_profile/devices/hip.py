@@ -1,8 +1,8 @@
 """AMD GPUs, through hip-python."""
 
-from gguf_profile.devices import topology
 from gguf_profile.devices.protocol import DeviceError, DeviceInfo
 from gguf_profile.devices.runtime import GpuDevice, Runtime, function_names, holds_open
+from gguf_profile.system import topology
 
 _OLDEST_MAJOR = 6
 

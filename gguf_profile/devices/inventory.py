@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from gguf_profile.devices import topology
 from gguf_profile.devices.backends import open_backend
+from gguf_profile.system import topology
 from gguf_profile.text import spans
 
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from gguf_profile.devices.topology import Link
 from gguf_profile.errors import ProfileError
+from gguf_profile.system.topology import Link
 
 
 class DeviceError(ProfileError):

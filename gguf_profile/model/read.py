@@ -10,12 +10,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gguf_profile.errors import ProfileError
-from gguf_profile.model import limits, ollama
-from gguf_profile.model.header import Header, HeaderError, check_limit, damaged, scan_header
-from gguf_profile.model.shards import shard_paths, shard_place
-from gguf_profile.model.sniff import SNIFFED_BYTES, what_it_is
+from gguf_profile.model import ollama
+from gguf_profile.model.gguf import limits
+from gguf_profile.model.gguf.header import Header, HeaderError, check_limit, damaged, scan_header
+from gguf_profile.model.gguf.shards import shard_paths, shard_place
+from gguf_profile.model.gguf.sniff import SNIFFED_BYTES, what_it_is
+from gguf_profile.model.gguf.tensors import tensors_of
 from gguf_profile.model.table import Model, ModelFile, Tensor
-from gguf_profile.model.tensors import tensors_of
 
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
 

@@ -1,8 +1,8 @@
 """What `pipelined` picks where the settings leave it a choice. docs/pipelined.md has the measurements."""
 
 from gguf_profile.plan.node import Node
-from gguf_profile.plan.pipeline import Shape
 from gguf_profile.plan.settings import Settings
+from gguf_profile.plan.steps.pipeline import Shape
 from gguf_profile.units import GIB, MIB
 
 _DIRECT_LANES, _MOST_LANES = 8, 16

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from gguf_profile.model import Model
+from gguf_profile.plan.flags import FITTING, NAMES_MODEL
+from gguf_profile.plan.llama.roles import read_on_demand
 from gguf_profile.plan.node import Node
 from gguf_profile.plan.patterns import PATTERNS
-from gguf_profile.plan.roles import read_on_demand
 from gguf_profile.plan.settings import Settings
-from gguf_profile.plan.vocabulary import FITTING, NAMES_MODEL
 from gguf_profile.units import format_size
 
 FIT_REMEDY = "Take a sample with --max-bytes, or keep some of the model on the host with -ngl or --cpu-moe."

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from gguf_profile.plan.ops import Call
+from gguf_profile.ops.table import Call
 from gguf_profile.units import MIB
 
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from gguf_profile.errors import ProfileError
 from gguf_profile.model import Model
+from gguf_profile.ops.ranges import Ranges
+from gguf_profile.ops.table import COPIES, Call, Ops, taken
+from gguf_profile.plan.llama.placement import HOST, Parts, place
 from gguf_profile.plan.node import Node
 from gguf_profile.plan.notes import plan_notes
-from gguf_profile.plan.ops import COPIES, Call, Ops, taken
-from gguf_profile.plan.placement import HOST, Parts, place
-from gguf_profile.plan.ranges import Ranges
 from gguf_profile.plan.sequence import Sequencer
 from gguf_profile.plan.settings import Settings, settled
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from gguf_profile.model import Model
+from gguf_profile.ops.table import COPIES, KIND_OF_CALL, Call, Kind, Ops, taken
+from gguf_profile.plan.llama.roles import block_and_role
 from gguf_profile.plan.node import Node
 from gguf_profile.plan.notes import BY_PASS, SPLIT_INSTEAD
-from gguf_profile.plan.ops import COPIES, KIND_OF_CALL, Call, Kind, Ops, taken
 from gguf_profile.plan.planner import plan_load
-from gguf_profile.plan.roles import block_and_role
 from gguf_profile.plan.settings import Settings, settled, with_pattern_defaults
 
 

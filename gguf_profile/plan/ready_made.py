@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gguf_profile.plan.lanes import selecting
-from gguf_profile.plan.opening import open_files
-from gguf_profile.plan.ops import NONE, Call, Ops, joined, taken
+from gguf_profile.ops.table import NONE, Call, Ops, joined, taken
 from gguf_profile.plan.planner import Plan
+from gguf_profile.plan.steps.lanes import selecting
+from gguf_profile.plan.steps.opening import open_files
 
 
 def plan_table(table: Ops, devices: Sequence[int]) -> Plan:

@@ -4,19 +4,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gguf_profile.model import Model
-from gguf_profile.plan import transfers
-from gguf_profile.plan.allocators import Column, lay_out
+from gguf_profile.ops.ranges import Ranges, clipped
+from gguf_profile.ops.table import Call, Ops, inserted, joined, rows
 from gguf_profile.plan.knobs import pipeline_shape
-from gguf_profile.plan.lanes import dealt, in_lanes
+from gguf_profile.plan.llama.placement import HOST, Parts
+from gguf_profile.plan.llama.roles import read_on_demand
 from gguf_profile.plan.node import Node
-from gguf_profile.plan.opening import open_files, populate_files, populate_parts
-from gguf_profile.plan.ops import Call, Ops, inserted, joined, rows
 from gguf_profile.plan.patterns import PATTERNS
-from gguf_profile.plan.pipeline import pipeline
-from gguf_profile.plan.placement import HOST, Parts
-from gguf_profile.plan.ranges import Ranges, clipped
-from gguf_profile.plan.roles import read_on_demand
 from gguf_profile.plan.settings import Settings
+from gguf_profile.plan.steps import transfers
+from gguf_profile.plan.steps.allocators import Column, lay_out
+from gguf_profile.plan.steps.lanes import dealt, in_lanes
+from gguf_profile.plan.steps.opening import open_files, populate_files, populate_parts
+from gguf_profile.plan.steps.pipeline import pipeline
 from gguf_profile.units import MIB
 
 

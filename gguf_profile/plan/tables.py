@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gguf_profile.model import Model
-from gguf_profile.plan.opening import through_page_cache
-from gguf_profile.plan.ops import Call, Ops
+from gguf_profile.ops.ranges import Ranges, file_ranges
+from gguf_profile.ops.table import Call, Ops
 from gguf_profile.plan.planner import Plan
-from gguf_profile.plan.ranges import Ranges, file_ranges
 from gguf_profile.plan.settings import Settings
+from gguf_profile.plan.steps.opening import through_page_cache
 
 Planner = Callable[[Settings, Ranges | None], Plan]
 """Plans a load, or that of only some ranges."""

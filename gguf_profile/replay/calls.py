@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from gguf_profile.devices import Backend, Device
 from gguf_profile.devices.host import address_of
-from gguf_profile.plan import Call
+from gguf_profile.ops import Call
 from gguf_profile.units import KIB, MIB
 
 # A runtime stages a small copy and pins a large one, and sets each path up on first use.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gguf_profile.plan import Call, Ops, arrivals, joined, rows
+from gguf_profile.ops import Call, Ops, arrivals, joined, rows
 from gguf_profile.replay.steps import Step
 from gguf_profile.replay.team import NEVER, Halt
 

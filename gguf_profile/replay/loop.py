@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gguf_profile.devices import Device
 from gguf_profile.errors import ProfileError
 from gguf_profile.model import Model
-from gguf_profile.plan import Call, Ops, joined
+from gguf_profile.ops import Call, Ops, joined
 from gguf_profile.replay.lane import Lane
 from gguf_profile.replay.loader import Loader
 from gguf_profile.replay.steps import Binder

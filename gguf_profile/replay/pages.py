@@ -6,7 +6,7 @@ import mmap
 from collections.abc import Iterator
 
 from gguf_profile.devices.host import address_of
-from gguf_profile.plan.pipeline import HUGE_PAGE_BYTES
+from gguf_profile.plan.steps.pipeline import HUGE_PAGE_BYTES
 from gguf_profile.replay.files import advise, map_over
 
 _MADV_COLLAPSE = 25

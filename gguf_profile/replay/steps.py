@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gguf_profile.devices import Stopwatch
-from gguf_profile.plan import COPIES, HOST_TENSORS, Call, Ops
+from gguf_profile.ops import COPIES, HOST_TENSORS, Call, Ops
 from gguf_profile.replay.files import heap_allocate, heap_free
 from gguf_profile.replay.loader import Loader
 from gguf_profile.replay.pages import huge_buffer

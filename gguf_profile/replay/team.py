@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from gguf_profile.devices.host import address_of
 from gguf_profile.errors import ProfileError
-from gguf_profile.plan.pipeline import HUGE_PAGE_BYTES
+from gguf_profile.plan.steps.pipeline import HUGE_PAGE_BYTES
 from gguf_profile.replay.pages import shared_buffer
 
 NEVER = 1 << 62

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gguf_profile.errors import ProfileError
-from gguf_profile.plan import COPIES, NONE, Ops
+from gguf_profile.ops import COPIES, NONE, Ops
 from gguf_profile.replay.loader import Loader
 from gguf_profile.units import MIB
 

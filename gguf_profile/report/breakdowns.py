@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gguf_profile.analysis import Summary
-from gguf_profile.analysis.breakdowns import Breakdown, Part
+from gguf_profile.analysis.charts.breakdowns import Breakdown, Part
 from gguf_profile.report import terminal
 from gguf_profile.report.layout import paragraph, sections, shown, table
 from gguf_profile.units import format_seconds, format_size, three_digits

@@ -7,11 +7,11 @@ from typing import Any
 from markupsafe import Markup
 
 from gguf_profile.analysis import Summary
-from gguf_profile.analysis.charts import Charts
+from gguf_profile.analysis.charts.collect import Charts
 from gguf_profile.errors import ProfileError
-from gguf_profile.markup import templates
 from gguf_profile.report import terminal
 from gguf_profile.report.layout import shown, table
+from gguf_profile.report.templates import templates
 from gguf_profile.units import format_seconds, three_digits
 
 _MARK = b'<!DOCTYPE html>\n<html lang="en" data-generator="gguf-profile">'

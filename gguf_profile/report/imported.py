@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from gguf_profile.analysis import Summary
-from gguf_profile.analysis.functions import FunctionRow
+from gguf_profile.analysis.tables.functions import FunctionRow
 from gguf_profile.report.layout import UNKNOWN, paragraph, shown, table
 from gguf_profile.text import counted, listed, spans
 from gguf_profile.units import format_seconds, format_size, three_digits

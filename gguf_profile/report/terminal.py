@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 from gguf_profile.analysis import Summary
 from gguf_profile.analysis.findings import Finding
-from gguf_profile.analysis.loads import Load
-from gguf_profile.analysis.operations import folded
-from gguf_profile.analysis.places import DeviceRow, NodeRow
 from gguf_profile.analysis.stats import Percentiles, Spread
+from gguf_profile.analysis.tables.devices import DeviceRow, NodeRow
+from gguf_profile.analysis.tables.loads import Load
+from gguf_profile.analysis.tables.operations import folded
 from gguf_profile.report import imported, tuning
 from gguf_profile.report.layout import UNKNOWN, paragraph, sections, shown, table
 from gguf_profile.report.model import describe_settings

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from numpy.typing import ArrayLike
 
 from gguf_profile.model import Model
-from gguf_profile.plan import Kind
+from gguf_profile.ops import Kind
 
 FORMAT_VERSION = 1
 DEVICES_PER_CHUNK = 32

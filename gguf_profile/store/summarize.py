@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gguf_profile.plan import Kind
+from gguf_profile.ops import Kind
 from gguf_profile.store.schema import KINDS, SUMMARY_VARIABLES, Phase
 from gguf_profile.store.shape import copy_shape, pace
 

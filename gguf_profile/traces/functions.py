@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gguf_profile.plan import Kind
+from gguf_profile.ops import Kind
 
 LAUNCH, SELECT, ANY_WAY = 100, 101, 102
 """Kinds that only an import tells apart: a kernel launch, a choice of GPU, and a copy of no stated direction."""

@@ -12,18 +12,18 @@ import numpy as np
 
 from gguf_profile.errors import ProfileError
 from gguf_profile.model import Model, fingerprint
+from gguf_profile.ops import Kind, merge_ranges, range_bytes
 from gguf_profile.output import Output
-from gguf_profile.plan import Kind, merge_ranges, range_bytes
 from gguf_profile.store import Record, Status, Writer, model_attribute, tensor_table
 from gguf_profile.text import counted, listed
-from gguf_profile.traces.formats import read_trace
-from gguf_profile.traces.join import joined
-from gguf_profile.traces.patterns import match
-from gguf_profile.traces.phases import mark_phases, slow_first_upload
-from gguf_profile.traces.placement import place
+from gguf_profile.traces.infer.join import joined
+from gguf_profile.traces.infer.patterns import match
+from gguf_profile.traces.infer.phases import mark_phases, slow_first_upload
+from gguf_profile.traces.infer.placement import place
+from gguf_profile.traces.infer.tables import Device, load_start, split
+from gguf_profile.traces.infer.tensors import name_tensors
+from gguf_profile.traces.readers.formats import read_trace
 from gguf_profile.traces.source import HOW_TO_CAPTURE, Source
-from gguf_profile.traces.tables import Device, load_start, split
-from gguf_profile.traces.tensors import name_tensors
 from gguf_profile.traces.trace import Trace
 
 

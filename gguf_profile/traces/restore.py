@@ -16,10 +16,10 @@ from gguf_profile.errors import ProfileError
 from gguf_profile.output import Output
 from gguf_profile.store import FORMAT_VERSION, KINDS, Record, Writer
 from gguf_profile.store.schema import OP_VARIABLES
-from gguf_profile.traces import jsonstream
-from gguf_profile.traces.perfetto import KEY, checksum
+from gguf_profile.traces.export.perfetto import KEY, checksum
+from gguf_profile.traces.export.stored import NUMBERS, PHASES
+from gguf_profile.traces.readers import jsonstream
 from gguf_profile.traces.source import Source
-from gguf_profile.traces.stored import NUMBERS, PHASES
 from gguf_profile.traces.trace import UNREADABLE
 
 MARK = re.compile(rb'\s*\{\s*"%s"' % KEY.encode())

@@ -1,5 +1,1 @@
-"""The search behind `tune`. It knows nothing of how a trial is run."""
-
-from gguf_profile.tuning.search import Bench, Knobs, search
-
-__all__ = ["Bench", "Knobs", "search"]
+"""`tune`, in the client: the search, its budget and its trials."""

@@ -20,7 +20,7 @@ from gguf_profile import ProfileError, plan_model, read_model
 from gguf_profile.plan.patterns import PATTERNS
 from gguf_profile.report.layout import to_json
 from gguf_profile.report.model import model_json, model_text, plan_json, plan_text
-from tests.loads import decoder, write_model
+from tests.support.loads import decoder, write_model
 
 _EDGES = [0, 1, 2, 8, 9, 42, 43, 99, 255, 1 << 16, (1 << 31) - 1, 1 << 31, (1 << 32) - 1, 1 << 63, (1 << 64) - 1]
 

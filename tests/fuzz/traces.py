@@ -16,12 +16,12 @@ from collections import Counter
 from pathlib import Path
 
 import gguf_profile
-from gguf_profile.plan import Kind
-from gguf_profile.traces.formats import read_trace
+from gguf_profile.api.tracing import export_run, import_trace
+from gguf_profile.ops import Kind
 from gguf_profile.traces.importer import list_devices
+from gguf_profile.traces.readers.formats import read_trace
 from gguf_profile.traces.source import Source
-from gguf_profile.tracing import export_run, import_trace
-from tests import traces
+from tests.support import traces
 
 _TOKEN = re.compile(rb'"[^"]{0,40}"|\w+')
 _VALUES = [

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from gguf_profile.analysis.findings.case import Case, Finding
-from gguf_profile.analysis.overlap import took_turns
 from gguf_profile.analysis.stats import known
-from gguf_profile.plan import Kind
+from gguf_profile.analysis.tables.overlap import took_turns
+from gguf_profile.ops import Kind
 from gguf_profile.text import counted
 from gguf_profile.units import KIB, MIB, format_seconds, format_size
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from gguf_profile.analysis.ceilings import Rates
-from gguf_profile.analysis.cells import Array, Cells
-from gguf_profile.analysis.loads import Load
-from gguf_profile.analysis.places import main_group
 from gguf_profile.analysis.stats import Floats
-from gguf_profile.analysis.stragglers import Straggler, crowded_nodes
-from gguf_profile.plan import Kind
+from gguf_profile.analysis.tables.ceilings import Rates
+from gguf_profile.analysis.tables.devices import main_group
+from gguf_profile.analysis.tables.loads import Load
+from gguf_profile.analysis.tables.pass_table import Array, Cells
+from gguf_profile.analysis.tables.stragglers import Straggler, crowded_nodes
+from gguf_profile.ops import Kind
 from gguf_profile.text import listed, spans
 
 TRIVIAL_SHARE, TRIVIAL_SECONDS = 0.1, 0.005

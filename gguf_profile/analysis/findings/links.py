@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gguf_profile.analysis.ceilings import ceiling_column
 from gguf_profile.analysis.findings.case import Case, Finding
 from gguf_profile.analysis.stats import known, medians_by
-from gguf_profile.devices.topology import Link
+from gguf_profile.analysis.tables.ceilings import ceiling_column
+from gguf_profile.system.topology import Link
 from gguf_profile.text import parse_spans
 from gguf_profile.units import three_digits
 

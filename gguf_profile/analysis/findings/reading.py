@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from gguf_profile.analysis.findings.case import Case, Finding
-from gguf_profile.analysis.loads import Load
 from gguf_profile.analysis.stats import known
+from gguf_profile.analysis.tables.loads import Load
 from gguf_profile.text import listed
 from gguf_profile.units import MIB, format_seconds, format_size, three_digits
 

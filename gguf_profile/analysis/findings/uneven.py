@@ -6,7 +6,7 @@ import numpy as np
 
 from gguf_profile.analysis.findings.case import Case, Finding
 from gguf_profile.analysis.stats import known
-from gguf_profile.plan import Kind
+from gguf_profile.ops import Kind
 from gguf_profile.store.schema import PARTS
 from gguf_profile.text import counted
 from gguf_profile.units import format_seconds, format_size, three_digits

@@ -3,8 +3,8 @@
 from bokeh.models import LayoutDOM
 
 from gguf_profile.analysis import Summary
-from gguf_profile.analysis.breakdowns import check_by
-from gguf_profile.analysis.charts import Charts
+from gguf_profile.analysis.charts.breakdowns import check_by
+from gguf_profile.analysis.charts.collect import Charts
 from gguf_profile.report.plots import breakdown, heat_map, rates, timeline, topology
 from gguf_profile.report.plots.frame import Frame
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from bokeh.models import AdaptiveTicker, ColumnDataSource, CustomJSTickFormatter, DataRange1d, FixedTicker, LayoutDOM
 from bokeh.plotting import figure
 
-from gguf_profile.analysis.breakdowns import NO_LAYER, NO_TENSOR, Breakdown
+from gguf_profile.analysis.charts.breakdowns import NO_LAYER, NO_TENSOR, Breakdown
 from gguf_profile.report.breakdowns import COLUMNS, NOT_BROKEN_DOWN, QUEUED, SUMMED, figures, lacks_rates
 from gguf_profile.report.layout import shown
 from gguf_profile.report.plots.frame import GREY, Frame, cache_colour, hover, tabs, ticks

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from bokeh.models import AdaptiveTicker, ColumnDataSource, DataRange1d, FixedTicker, LayoutDOM
 
-from gguf_profile.analysis.rates import SLICES, LoadRates, SizeRates
+from gguf_profile.analysis.charts.rates import SLICES, LoadRates, SizeRates
 from gguf_profile.report.plots.frame import Frame, Look, add_legend, cache_colour, hover, spelled, ticks
 from gguf_profile.text import counted
 

@@ -8,8 +8,8 @@ from bokeh.models import AdaptiveTicker, ColumnDataSource, CustomJSHover, Custom
 from bokeh.plotting import figure
 
 from gguf_profile.analysis import Summary
-from gguf_profile.analysis.timeline import Timeline
-from gguf_profile.plan import Kind
+from gguf_profile.analysis.charts.timeline import Timeline
+from gguf_profile.ops import Kind
 from gguf_profile.report.plots.frame import Frame, Look, add_legend, hover, spelled, tabs, ticks
 from gguf_profile.text import counted, printable
 from gguf_profile.units import format_seconds

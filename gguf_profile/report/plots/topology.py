@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from bokeh.models import LayoutDOM
 
-from gguf_profile.analysis.wiring import Attachment, Layout
-from gguf_profile.devices.topology import Link
+from gguf_profile.analysis.charts.topology import Attachment, Layout
 from gguf_profile.report.plots.frame import GREY, Frame, Look
+from gguf_profile.system.topology import Link
 from gguf_profile.text import counted, listed, printable
 from gguf_profile.units import three_digits
 

@@ -1,0 +1,84 @@
+"""What a worker notes of its surroundings, outside the timed loop, so that a report can say why."""
+
+import contextlib
+import os
+import resource
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import psutil
+
+from gguf_profile.devices import DeviceInfo
+from gguf_profile.model import Model
+from gguf_profile.storage.page_cache import filesystem
+from gguf_profile.system import topology
+from gguf_profile.system.ram import available_ram, cgroup_limit
+
+
+def setting_facts(model: Model) -> dict[str, Any]:
+    """Device variables of the store that hold for a whole run."""
+    statuses = [file.path.stat() for file in model.files]
+    disk = f"{os.major(statuses[0].st_dev)}:{os.minor(statuses[0].st_dev)}"
+    # A partition has no entry of its own, and takes its disk's.
+    places = (f"sys/class/bdi/{disk}", f"sys/dev/block/{disk}/../bdi")
+    kibibytes = next(
+        filter(None, (topology.read_text(topology.system_path(p) / "read_ahead_kb") for p in places)), None
+    )
+    return {
+        "cgroup_limit_bytes": cgroup_limit(),
+        "filesystem": filesystem(model.path),
+        "read_ahead_bytes": int(kibibytes) * 1024 if kibibytes else None,
+        "model_disk_bytes": sum(status.st_blocks for status in statuses) * 512,
+    }
+
+
+def link_facts(name: str, link: topology.Link | None) -> dict[str, float | None]:
+    return dict(zip((f"{name}_gts", f"{name}_width"), link or (None, None), strict=True))
+
+
+def storage_bytes() -> int | None:
+    """None on a kernel that keeps no such account."""
+    try:
+        return psutil.Process().io_counters().read_bytes
+    except (OSError, AttributeError, ValueError, RuntimeError, psutil.Error):
+        return None
+
+
+def _counters() -> dict[str, float | None]:
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    # Every process has faulted by now, so none at all means that this kernel does not count them.
+    counted = usage.ru_minflt > 0
+    return {
+        "major_faults": usage.ru_majflt if counted else None,
+        "minor_faults": usage.ru_minflt if counted else None,
+        "storage_bytes": storage_bytes(),
+        "user_cpu_ns": round(usage.ru_utime * 1e9),
+        "system_cpu_ns": round(usage.ru_stime * 1e9),
+    }
+
+
+class Evidence:
+    """Pass variables of the store, by device. A worker that feeds several books its counters to the first."""
+
+    def __init__(self, devices: Mapping[int, DeviceInfo]) -> None:
+        self._devices = devices
+        self.facts: dict[int, dict[str, Any]] = {}
+
+    def prepare(self, source: str | None) -> None:
+        """Before the barrier, since reading /proc takes longer than the margin before the start allows."""
+        room = available_ram().bytes
+        self.facts = {number: {"available_ram_bytes": room, "source": source} for number in self._devices}
+        self._before = _counters()
+
+    @contextlib.contextmanager
+    def gathering(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            # At once, before a link that has fallen idle slows itself down. Under `serial` the earlier devices
+            # have been idle for some time, so theirs are unknown.
+            last = max(self._devices)
+            self.facts[last] |= link_facts("link", topology.slowest_link(self._devices[last].pci_bus_id))
+            for name, after in _counters().items():
+                if after is not None and (before := self._before[name]) is not None:
+                    self.facts[min(self._devices)][name] = after - before

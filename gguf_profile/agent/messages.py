@@ -1,0 +1,93 @@
+"""What workers and the client tell each other."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from gguf_profile.devices import DeviceInfo, Memory
+from gguf_profile.ops import Ranges
+from gguf_profile.system.ram import Room
+
+METRIC = "gguf_profile"
+"""The key under which a worker's heartbeat carries its pulse."""
+NODES_TOPIC = "gguf-profile-nodes"
+"""The event topic on which each of our own workers announces (node, workers on that node)."""
+
+
+class Failure(NamedTuple):
+    message: str
+    usage: bool = False
+
+
+@dataclass(frozen=True)
+class Identity:
+    host: str
+    pid: int
+    kernel: str
+    clock: str
+    ours: bool
+    """Whether this package started the worker."""
+    memory_limit: int | None
+    """The resident bytes at which Dask pauses the worker."""
+    disturbances: list[str]
+    """The worker's settings that get into the timings."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    backend: str
+    devices: list[DeviceInfo]
+    functions: list[str]
+    runtime_version: str | None
+    environment: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Opened:
+    fingerprint: str
+    cpus: list[int]
+    """Those next to its first device, whether or not it is bound to them."""
+    drives_gpu: bool
+    memory: dict[int, Memory | None]
+    """By the device's number on its node, as are the other mappings here."""
+    other_jobs: dict[int, str]
+    facts: dict[str, Any]
+    """Further device variables of the store."""
+
+
+@dataclass(frozen=True)
+class Planned:
+    allocated_bytes: dict[int, int]
+    copied_bytes: int
+    most_ops: int
+    ranges: Ranges
+    host_bytes: int
+    staging_bytes: int
+    """The part of `host_bytes` that the load itself holds."""
+    shares_ring: bool
+    cpus: list[int]
+    cpu_numa_nodes: list[int]
+    room: Room
+    resident_bytes: int
+    sample: bool
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Residency:
+    fraction: float | None
+    room: Room
+
+
+@dataclass(frozen=True)
+class Ended:
+    """How a worker's pass ended. `ranges` and `copied_bytes` cover what was done."""
+
+    whole: bool
+    timed_out: bool
+    ranges: Ranges
+    copied_bytes: int
+    seconds: float
+    failure: str | None = None
+    verified: bool | None = None
+    facts: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """Further pass variables of the store."""

@@ -1,0 +1,254 @@
+"""One worker's part in one run. Each public method that returns a message is the body of a Dask task."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import queue
+import time
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import psutil
+
+from gguf_profile.agent.evidence import Evidence, setting_facts
+from gguf_profile.agent.messages import Ended, Opened, Planned, Residency, Survey
+from gguf_profile.config import Config
+from gguf_profile.devices import Device, DeviceInfo, open_backend
+from gguf_profile.devices.busy import other_job
+from gguf_profile.errors import ProfileError
+from gguf_profile.model import Model, fingerprint, read_model
+from gguf_profile.model.generated import generated_model
+from gguf_profile.ops import Ops, Ranges, file_ranges
+from gguf_profile.plan import Node, Plan, Settings, Tables, plan_load, prefers_direct, source_of
+from gguf_profile.plan.ready_made import plan_table
+from gguf_profile.replay import (
+    Replay,
+    RingHandle,
+    Team,
+    Timings,
+    direct_block_bytes,
+    function_names,
+    initialize,
+    shared_ring,
+)
+from gguf_profile.storage import page_cache
+from gguf_profile.system import topology
+from gguf_profile.system.affinity import Binding
+from gguf_profile.system.ram import available_ram
+
+_STORED_PREFIXES = ("HIP_", "HSA_", "GPU_", "ROCR_")
+_SECRET_WORDS = ("TOKEN", "SECRET", "PASSWORD", "KEY", "CREDENTIAL")
+
+_backend = functools.cache(open_backend)
+
+
+class Session:
+    def __init__(self) -> None:
+        self.replay: Replay | None = None
+        self.evidence = Evidence({})
+        self.waiting = False
+        self._stopped = False
+        self._start: queue.SimpleQueue[int] = queue.SimpleQueue()
+        self.devices: dict[int, Device] = {}
+        self._undo = contextlib.ExitStack()
+        self._ring = self._undo.enter_context(contextlib.ExitStack())
+        self._initialised: set[frozenset[int]] = set()
+        self._init_ns = 0
+        self._fresh = _backend.cache_info().currsize == 0
+
+    @contextlib.contextmanager
+    def _initialising(self) -> Iterator[None]:
+        begun = time.monotonic_ns()
+        yield
+        self._init_ns += time.monotonic_ns() - begun
+
+    def survey(self, backend: str) -> Survey:
+        with self._initialising():
+            self._backend = _backend(backend)
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if (name.startswith(_STORED_PREFIXES) or name == "CUDA_VISIBLE_DEVICES")
+            and not any(word in name for word in _SECRET_WORDS)
+        }
+        found = self._backend
+        return Survey(found.name, found.devices(), function_names(found), found.version(), environment)
+
+    def open(self, path: str | int, config: Config, devices: Mapping[int, DeviceInfo], sharing: int) -> Opened:
+        """Read the header, move next to the first device, and open them all. Nothing is allocated.
+
+        A number for `path` is the size of the generated data that stands for a model.
+        """
+        self._model = read_model(path) if isinstance(path, str) else self._undo.enter_context(generated_model(path))
+        self._binding = Binding(next(iter(devices.values())).numa_node)
+        self._undo.callback(self._binding.set, False)
+        self._binding.set(config.numa_bind)
+        memory, other_jobs = {}, {}
+        for number, info in devices.items():
+            with self._initialising():
+                self.devices[number] = device = self._backend.open(info.ordinal)
+            self._undo.callback(_close, device)
+            memory[number] = device.memory()
+            if not config.allow_busy and (evidence := other_job(self._backend, info, memory[number], sharing)):
+                other_jobs[number] = evidence
+        self.infos, self.evidence = devices, Evidence(devices)
+        facts, near = setting_facts(self._model), sorted(self._binding.near)
+        self._filesystem = facts["filesystem"]
+        return Opened(fingerprint(self._model), near, self._backend.drives_gpu(), memory, other_jobs, facts)
+
+    def model(self) -> Model:
+        return self._model
+
+    def plan(self, config: Config, free_bytes: Sequence[int | None], node: Node, table: Ops | None) -> Planned:
+        """May be called again, between passes, with another configuration."""
+        if self.replay:
+            self.replay.release()
+        self._config, self._team_size, self.replay = config, len(free_bytes), None
+        cpus = self._binding.set(config.numa_bind)
+        if config.source in ("auto", "direct"):
+            node = dataclasses.replace(node, block_bytes=direct_block_bytes(self._model))
+
+        def planner(settings: Settings, within: Ranges | None) -> Plan:
+            if table is not None:
+                return plan_table(table, list(self.devices))
+            return plan_load(self._model, settings, free_bytes, list(self.devices), node, within)
+
+        self._tables = Tables(self._model, config, planner, config.source == "auto" and bool(node.block_bytes))
+        plan, *_ = plans = self._tables.plans
+        self._allocations = {number: plan.allocations(number)["bytes"].tolist() for number in self.devices}
+        windows = sum(
+            device.host_bytes(self._allocations[number], config.verify) for number, device in self.devices.items()
+        )
+        staging_bytes = max(each.staging_bytes for each in plans)
+        return Planned(
+            allocated_bytes={number: sum(sizes) for number, sizes in self._allocations.items()},
+            copied_bytes=sum(int(plan.copies(number)["bytes"].sum()) for number in self.devices),
+            most_ops=max(int((each.ops["device"] == number).sum()) for each in plans for number in self.devices),
+            ranges=file_ranges(self._model, plan.ops),
+            host_bytes=windows + staging_bytes,
+            staging_bytes=staging_bytes,
+            shares_ring=plan.shares_ring,
+            cpus=sorted(cpus),
+            cpu_numa_nodes=topology.numa_nodes_of(cpus),
+            room=available_ram(),
+            resident_bytes=psutil.Process().memory_info().rss,
+            sample=plan.sample,
+            notes=plan.notes,
+        )
+
+    def allocated_bytes(self, number: int) -> int:
+        return sum(self._allocations[number])
+
+    def ready(self) -> int | None:
+        """Returns the time that initialisation took: unknown, where an earlier run had paid for it."""
+        calls, on_gpu = frozenset(np.unique(self._tables.plans[0].ops["call"]).tolist()), self._backend.name != "host"
+        for number, device in self.devices.items():
+            if on_gpu and calls not in self._initialised:
+                with self._initialising():
+                    initialize(device, calls)
+            device.reserve(self._allocations[number], self._config.verify)
+        self._initialised.add(calls)
+        return self._init_ns if self._fresh and on_gpu else None
+
+    def residency(self, ranges: Ranges, evict: bool) -> Residency:
+        if evict:
+            page_cache.evict(self._model)
+        return Residency(page_cache.resident_fraction(self._model, ranges), available_ram())
+
+    def share_ring(self, size: int) -> RingHandle:
+        """For the next pass of this worker's node."""
+        return self._ring.enter_context(shared_ring(size))
+
+    def load(self, fill: bool = False, resident: float | None = None, ring: RingHandle | None = None) -> None:
+        """Wait at the barrier, then replay. `finish` follows once every device has ended.
+
+        `fill`: the pass is there to fill the page cache, which direct reads would not do. `resident` is the share
+        that the node's cache holds, so that all its workers pick the same source.
+        """
+        self._failure = None
+        ops = self._tables.for_pass(prefers_direct(resident, self._filesystem), fill)
+        team = ring and self._ring.enter_context(contextlib.closing(Team(ring, min(self.devices), self._team_size)))
+        self.replay = replay = Replay(self._model, ops, self.devices, team)
+        self.evidence.prepare(source=source_of(ops))
+        start_ns = self.await_start()
+        if not self._stopped:
+            limit = self._config.time_limit
+            try:
+                with self.evidence.gathering():
+                    replay.run(start_ns, int(limit * 1e9) if limit else None)
+            except ProfileError as error:
+                self._failure = str(error)
+                raise
+
+    def await_start(self) -> int:
+        """Wait at the barrier for the instant to start at."""
+        self.waiting = True
+        start_ns = self._start.get()
+        self.waiting = False
+        return start_ns
+
+    def start(self, start_ns: int) -> None:
+        self._start.put(start_ns)
+
+    def stop(self) -> None:
+        self._stopped = True
+        if self.replay:
+            self.replay.stop()
+        self.start(0)
+
+    def finish(self, verify: bool, shrink: bool) -> Ended:
+        """Verify, free and unmap: none of it may overlap another device's timing.
+
+        `shrink`: later passes load only what this one reached, which is all that a warm one would find cached.
+        """
+        assert self.replay is not None
+        verified = None
+        self._ring.close()
+        if not self._stopped and not self._failure:
+            self.replay.read_stopwatches()
+        if verify and not self._stopped and not self._failure:
+            try:
+                self.replay.verify()
+                verified = True
+            except ProfileError as error:
+                verified, self._failure = False, str(error)
+        ended = self.ended(verified)
+        if ended.timed_out and shrink:
+            self._tables.keep_only(self.replay.done())
+        # After a failed call the runtime may refuse to free, which would only hide the first error.
+        with contextlib.suppress(*([ProfileError] if self._failure else [])):
+            self.replay.release()
+        return ended
+
+    def ended(self, verified: bool | None = None) -> Ended:
+        """The pass so far. Safe beside a copy that hangs."""
+        assert self.replay is not None
+        all_done = self.replay.rows_done == len(self.replay.ops)
+        timings = self.replay.timings()
+        timed_out = not all_done and not self._stopped and not self._failure
+        return Ended(
+            whole=(all_done or timed_out) and not self._failure,
+            timed_out=timed_out,
+            ranges=file_ranges(self._model, timings.ops),
+            copied_bytes=self.replay.bytes_done,
+            seconds=float((timings.start_ns + timings.duration_ns).max(initial=0)) / 1e9,
+            failure=self._failure,
+            verified=verified,
+            facts=self.evidence.facts,
+        )
+
+    def take_timings(self) -> Timings:
+        assert self.replay is not None
+        return self.replay.timings()
+
+    def close(self) -> None:
+        """Leave the process as it was found."""
+        with contextlib.suppress(ProfileError), self._undo:
+            if self.replay:
+                self.replay.release()
+
+
+def _close(device: Device) -> None:
+    device.select()
+    device.close()

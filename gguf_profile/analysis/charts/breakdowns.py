@@ -1,0 +1,102 @@
+"""Where a pass's bytes and time went: by layer, by tensor role and by quantization type."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from gguf_profile.analysis.charts.views import Ops, View, choose_views, operations
+from gguf_profile.analysis.stats import known, ratio, whole
+from gguf_profile.analysis.tables.pass_table import Array, Cells
+from gguf_profile.errors import UsageError
+from gguf_profile.ops import Kind
+from gguf_profile.plan.llama.roles import block_and_role
+from gguf_profile.text import suggestion
+
+BY = ("layer", "role", "type")
+NO_LAYER = "outside the layers"
+NO_TENSOR = "no one tensor"
+
+
+@dataclass(frozen=True)
+class Part:
+    """Sums over all devices, so `seconds` is not the time that the load took."""
+
+    name: str
+    tensors: int
+    copies: int
+    bytes: int | None
+    """Uploaded."""
+    seconds: float | None
+    """In every call made for these tensors: allocating, reading and copying."""
+    share: float | None
+    """Of the time in all calls."""
+    copy_gb_per_s: float | None
+    """Unknown where copies were only queued."""
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """Layers come in their order; roles and types, with the most time first."""
+
+    by: str
+    cache: str
+    shown_pass: str
+    parts: list[Part]
+
+
+def check_by(by: str) -> None:
+    if by not in BY:
+        raise UsageError(f"There is no breakdown by '{by}'. {suggestion(by, BY)}")
+
+
+class BreakdownsBuilder:
+    def __init__(self, view: View, tensors: Mapping[str, Array]) -> None:
+        self._view = view
+        self._names: list[str] = tensors["name"].tolist() if tensors else []
+        self._types: list[str] = tensors["type"].tolist() if tensors else []
+        self._sums = np.zeros((5, 1 + len(self._names)))
+
+    def add(self, ops: Ops) -> None:
+        copies = ops.kind == Kind.COPY
+        terms = (None, copies, np.where(copies, ops.bytes, 0), ops.duration_ns, np.where(copies, ops.copy_ns, 0))
+        for total, term in zip(self._sums, terms, strict=True):
+            total += np.bincount(ops.tensor + 1, term, len(total))
+
+    def result(self) -> list[Breakdown]:
+        """Empty where no operation names a tensor."""
+        used = np.flatnonzero(self._sums[0, 1:])
+        if not len(used):
+            return []
+        named = [block_and_role(self._names[tensor]) for tensor in used]
+        layers = [NO_LAYER if block is None else str(block) for block, _ in named]
+        roles = [role.removesuffix(".weight") for _, role in named]
+        keys = zip(BY, (layers, roles, [self._types[tensor] for tensor in used]), strict=True)
+        return [Breakdown(by, self._view.cache, self._view.label, self._parts(by, own, used)) for by, own in keys]
+
+    def _parts(self, by: str, keys: list[str], used: Array) -> list[Part]:
+        names, part_of, tensors = np.unique(np.array(keys, object), return_inverse=True, return_counts=True)
+        sums = np.column_stack([np.bincount(part_of, total[used + 1]) for total in self._sums])
+        parts = [self._part(*part) for part in zip(names.tolist(), tensors.tolist(), sums, strict=True)]
+        if by == "layer":
+            parts.sort(key=lambda part: np.inf if part.name == NO_LAYER else int(part.name))
+        else:
+            parts.sort(key=lambda part: -(part.seconds or 0))
+        return parts + ([self._part(NO_TENSOR, 0, self._sums[:, 0])] if self._sums[0, 0] else [])
+
+    def _part(self, name: str, tensors: int, sums: Array) -> Part:
+        _, copies, size, ns, copy_ns = sums.tolist()
+        share = ratio(known(ns), known(self._sums[3].sum()))
+        return Part(name, tensors, int(copies), whole(size), known(ns / 1e9), share, ratio(known(size), known(copy_ns)))
+
+
+def break_down(cells: Cells, by: str) -> list[Breakdown]:
+    """One for the median pass of each cache state."""
+    check_by(by)
+    found = []
+    for view in [view for view in choose_views(cells) if view.typical]:
+        builder = BreakdownsBuilder(view, cells.tables("tensors")[0])
+        for ops in operations(cells, view):
+            builder.add(ops)
+        found += [one for one in builder.result() if one.by == by]
+    return found

@@ -1,0 +1,116 @@
+"""Which passes the plots and breakdowns show, and their operations as a stream of flat blocks."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gguf_profile.analysis.tables.pass_table import Array, Cells
+from gguf_profile.ops import Kind
+from gguf_profile.plan import queues_copies
+from gguf_profile.store import Phase, Status
+
+_VARIABLES = ("phase", "kind", "function", "lane", "start_ns", "duration_ns", "device_duration_ns", "bytes", "tensor")
+
+
+@dataclass(frozen=True)
+class View:
+    """One pass of each device. Devices that loaded together are shown in the same pass."""
+
+    cache: str
+    label: str
+    cells: Array
+    typical: bool
+    """The median pass of its cache state."""
+
+
+class Ops(NamedTuple):
+    """Operations of the load phase, in the order of their devices."""
+
+    device: Array
+    kind: Array
+    lane: Array
+    start_ns: Array
+    duration_ns: Array
+    """On the host or, where a trace has no host side, on the device."""
+    copy_ns: Array
+    """How long an upload's bytes took to arrive: unknown for one that was only queued, and for any other kind."""
+    bytes: Array
+    tensor: Array
+    """-1 for none."""
+
+    def taken(self, selection: Array) -> "Ops":
+        return Ops(*(column[selection] for column in self))
+
+
+def choose_views(cells: Cells) -> list[View]:
+    """The median, slowest and fastest pass of each cache state, and a pass that did not end."""
+    views = []
+    for group in cells.groups:
+        ranked = _ranked(cells, cells.of_group(group))
+        count = max(map(len, ranked), default=0)
+        picks = {"median": [own[(len(own) - 1) // 2] for own in ranked], "slowest": [own[-1] for own in ranked]}
+        picks["fastest"] = [own[0] for own in ranked]
+        for name, chosen in list(picks.items())[:count]:
+            rank = "faster" if (count, name) == (2, "median") else name
+            state = "load" if cells.imported else group
+            label = f"{state}, {rank} of {count}" if count > 1 else state
+            views.append(View(state, label, np.array(chosen), name == "median"))
+    if broken := np.flatnonzero(~cells.done).tolist():
+        members = cells.passes[cells.pass_of[broken[-1]]]
+        label = f"{cells.pass_cache(members)}, {Status.CUT_SHORT}"
+        views.append(View(cells.pass_cache(members), label, members, typical=False))
+    return views
+
+
+def _ranked(cells: Cells, mask: Array) -> list[list[int]]:
+    """Each device's cells, from the quickest repeat to the slowest. A repeat lasts as long as its slowest device."""
+    members = np.flatnonzero(mask)
+    repeats = np.unique(np.column_stack([cells.store, cells.repeat])[members], axis=0, return_inverse=True)[1].ravel()
+    lasted = np.zeros(len(members))
+    np.fmax.at(lasted, repeats, cells.load_ns[members])
+    by_device = defaultdict(list)
+    for cell in members[np.lexsort((repeats, lasted[repeats]))].tolist():
+        by_device[cells.device[cell]].append(cell)
+    return list(by_device.values())
+
+
+def origins_ns(cells: Cells) -> Array:
+    """When each cell's clock starts. A traced program's processes had no common start, so each counts from its own."""
+    if not cells.imported:
+        return np.zeros(len(cells.device))
+    processes = np.column_stack([cells.pass_of, np.nan_to_num(cells.of_devices("pid"))[cells.device]])
+    process_of = np.unique(processes, axis=0, return_inverse=True)[1].ravel()
+    began = np.full(len(process_of), np.inf)
+    np.fmin.at(began, process_of, cells["start_lag_ns"])
+    return began[process_of]
+
+
+def operations(cells: Cells, view: View) -> Iterator[Ops]:
+    for index, repeat in np.unique(np.column_stack([cells.store, cells.repeat])[view.cells], axis=0).tolist():
+        store = cells.stores[index]
+        own = view.cells[(cells.store[view.cells] == index) & (cells.repeat[view.cells] == repeat)]
+        wanted, origin_ns = np.zeros(store.device_count, bool), np.zeros(store.device_count)
+        wanted[cells.row[own]] = True
+        origin_ns[cells.row[own]] = origins_ns(cells)[own]
+        all_queued = queues_copies(store.attributes.get("config") or {}) and store.attributes["backend"] != "host"
+        queues = np.array([all_queued or "Async" in name.split("+")[-1] for name in store.function_names()])
+        for devices, (phases, *blocks) in store.op_blocks(_VARIABLES, repeat):
+            kept = (phases == Phase.LOAD) & wanted[devices, None]
+            counts = kept.sum(axis=1)
+            if not counts.any():
+                continue
+            kind, function, lane, start, host, on_device, size, tensor = (block[kept] for block in blocks)
+            duration = np.where(np.isnan(host), on_device, host)
+            yield Ops(
+                device=cells.numbers[index][devices].repeat(counts),
+                kind=kind,
+                lane=np.where(np.isnan(lane), -1, lane),
+                start_ns=start - origin_ns[devices].repeat(counts),
+                duration_ns=duration,
+                copy_ns=np.where(kind == Kind.COPY, np.where(queues[function], on_device, duration), np.nan),
+                bytes=size,
+                tensor=np.where(np.isnan(tensor), -1, tensor).astype(np.int32),
+            )

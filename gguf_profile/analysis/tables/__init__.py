@@ -1,0 +1,1 @@
+"""A store's figures as rows: by pass, device, node, kind of call and ceiling."""

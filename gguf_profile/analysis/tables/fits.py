@@ -1,0 +1,28 @@
+"""Each device's copies as a fixed cost and a rate."""
+
+from dataclasses import dataclass
+
+from gguf_profile.analysis.stats import known
+from gguf_profile.analysis.tables.devices import main_group
+from gguf_profile.analysis.tables.pass_table import Cells
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A copy takes `latency_seconds` plus its size over `gb_per_s`: medians over the passes of kind `cache`."""
+
+    device: int
+    cache: str
+    latency_seconds: float | None
+    gb_per_s: float | None
+
+
+def list_fits(cells: Cells, queued: bool) -> list[Fit]:
+    """`queued`: copy calls returned before their data had moved, and no device-side time is known."""
+    if (group := main_group(cells)) is None:
+        return []
+    figures = (cells.by_device(cells[name], group).tolist() for name in ("copy_latency_ns", "copy_gb_per_s"))
+    return [
+        Fit(device, group, *((None, None) if queued else (known(latency / 1e9), known(rate))))
+        for device, (latency, rate) in enumerate(zip(*figures, strict=True))
+    ]

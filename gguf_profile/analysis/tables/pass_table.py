@@ -1,0 +1,182 @@
+"""One or more stores as a flat table, with a row, or cell, for each device in each pass."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gguf_profile.analysis.stats import Floats, medians_by
+from gguf_profile.errors import ProfileError
+from gguf_profile.ops import Kind
+from gguf_profile.plan import queues_copies
+from gguf_profile.storage.page_cache import common_label
+from gguf_profile.store import Status, Store
+
+Array = NDArray[Any]
+GROUPS = ("cold", "partial", "unknown, meant cold", "warm", "unknown, meant warm", "unknown")
+"""Passes are summed up only with their like. Where the cache was not measured, the intent keeps them apart."""
+
+
+def group_name(cache: str, intent: str) -> str:
+    return f"unknown, meant {intent}" if cache == "unknown" and intent else cache
+
+
+class Cells:
+    """`cells[name]` is a pass or summary variable by cell, and `cells.of_devices(name)` a device variable."""
+
+    def __init__(self, stores: Sequence[Store], every_trial: bool = False) -> None:
+        """Of a tuning run, whose trials are different loads, only its first winner counts, or else `every_trial`."""
+        self.stores = stores
+        self._cache: dict[str, Array] = {}
+        self._tables: dict[str, list[dict[str, Array]]] = {}
+        self._present = [store.read("status") != Status.NOT_RUN.value for store in stores]
+        for store, present in zip(stores, self._present, strict=True):
+            if not every_trial and np.isfinite(trials := store.read("trial")).any():
+                present &= trials == store.attributes.get("tuning", {}).get("reported_trial", 0)
+        places = [np.nonzero(present) for present in self._present]
+        self.store = np.concatenate([np.full(len(rows), index) for index, (rows, _) in enumerate(places)])
+        self.row = np.concatenate([rows for rows, _ in places])
+        """The device's number in its own store."""
+        self.repeat = np.concatenate([repeats for _, repeats in places])
+        self.numbers = numbers = _join_devices(stores)
+        self.device = np.concatenate([number[rows] for number, (rows, _) in zip(numbers, places, strict=True)])
+        self._first_seen = np.unique(np.concatenate(numbers), return_index=True)[1]
+        self.device_count = len(self._first_seen)
+        keys = np.column_stack([self.store, self.repeat, np.nan_to_num(self["turn"]).astype(int)])
+        self.pass_of = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
+        self.passes = _members(self.pass_of)
+        """The cells of each pass, in the order that the passes ran."""
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self._cache:
+            parts = [store.read(name)[present] for store, present in zip(self.stores, self._present, strict=True)]
+            self._cache[name] = np.concatenate(parts)
+        return self._cache[name]
+
+    def of_devices(self, name: str) -> Array:
+        if (key := f"device {name}") not in self._cache:
+            self._cache[key] = np.concatenate([store.read(name) for store in self.stores])[self._first_seen]
+        return self._cache[key]
+
+    @cached_property
+    def hosts(self) -> list[str]:
+        return list(dict.fromkeys(self.of_devices("host").tolist()))
+
+    @cached_property
+    def node_of_device(self) -> Array:
+        numbers = {host: number for number, host in enumerate(self.hosts)}
+        return np.array([numbers[host] for host in self.of_devices("host").tolist()])
+
+    @cached_property
+    def devices_of_node(self) -> list[list[int]]:
+        return [members.tolist() for members in _members(self.node_of_device)]
+
+    @cached_property
+    def idle(self) -> Array:
+        """By device. In a run that is complete, one that never had a turn had nothing to load."""
+        complete = all(store.attributes["complete"] for store in self.stores)
+        return np.asarray(complete & (np.bincount(self.device, minlength=self.device_count) == 0))
+
+    @cached_property
+    def done(self) -> Array:
+        return np.asarray(self["status"] == Status.DONE.value)
+
+    @cached_property
+    def group(self) -> Array:
+        """By each device's own cache state."""
+        pairs = zip(self["cache"].tolist(), self["intent"].tolist(), strict=True)
+        return np.array([group_name(cache or "unknown", intent) for cache, intent in pairs], str)
+
+    @cached_property
+    def groups(self) -> list[str]:
+        present = set(self.group[self.done].tolist())
+        return [name for name in GROUPS if name in present]
+
+    @cached_property
+    def copied_bytes(self) -> Array:
+        return self["summary/bytes"][:, Kind.COPY]
+
+    @cached_property
+    def imported(self) -> bool:
+        return bool(self.stores[0].attributes["source"] == "import")
+
+    @cached_property
+    def serial(self) -> bool:
+        return bool((self.stores[0].attributes.get("config") or {}).get("schedule") == "serial")
+
+    @cached_property
+    def load_ns(self) -> Array:
+        """A device's own time. A traced program's processes had no common start, so each counts from its own.
+        Under `serial` a device mostly waits for the others, so only its own calls count, less those for the node."""
+        if self.serial:
+            totals = self["summary/total_ns"]
+            opening = totals[:, [Kind.OPEN, Kind.MAP]].sum(axis=1)
+            # The host's tensors are read last, and booked to the first device.
+            until_last_copy = self["summary/reached_ns"][:, -1] - self["start_lag_ns"] + totals[:, Kind.WAIT]
+            return np.asarray(np.minimum(totals.sum(axis=1), until_last_copy) - opening)
+        return np.asarray(self["load_ns"] - (self["start_lag_ns"] if self.imported else 0))
+
+    @cached_property
+    def queues(self) -> bool:
+        """Whether a run's copy calls returned before their data had moved."""
+        attributes = self.stores[0].attributes
+        return queues_copies(attributes.get("config") or {}) and attributes.get("backend") != "host"
+
+    @cached_property
+    def copy_ns(self) -> Array:
+        """The time that a device's data took to move. Lanes that copied at once do not count it twice."""
+        totals, on_device = self["summary/total_ns"], self["summary/device_total_ns"][:, Kind.COPY]
+        on_host = totals[:, Kind.COPY] + (totals[:, Kind.WAIT] if self.queues else 0)
+        first, second = (on_device, on_host) if self.queues else (on_host, on_device)
+        moving = np.where(np.isnan(first), second, first)
+        return np.where(self["lane_count"] > 1, np.minimum(moving, self.load_ns), moving)
+
+    def by_device(self, values: Array, group: str) -> Floats:
+        """Each device's median over a group's passes."""
+        mask = self.of_group(group)
+        return medians_by(self.device[mask], values[mask], self.device_count)
+
+    def tables(self, name: str) -> list[dict[str, Array]]:
+        """A subgroup of each store."""
+        if name not in self._tables:
+            self._tables[name] = [store.table(name) for store in self.stores]
+        return self._tables[name]
+
+    def of_group(self, group: str) -> Array:
+        """Which cells count towards a group's statistics."""
+        return np.asarray(self.done & (self.group == group))
+
+    def pass_cache(self, members: Array) -> str:
+        return common_label(cache or "unknown" for cache in self["cache"][members].tolist())
+
+
+def _members(owner: Array) -> list[Array]:
+    """For each owner from 0 up, the places at which it stands."""
+    return np.split(np.argsort(owner, kind="stable"), np.bincount(owner).cumsum()[:-1]) if len(owner) else []
+
+
+def _join_devices(stores: Sequence[Store]) -> list[Array]:
+    """Each store's devices as numbers of the whole. Runs on the same devices give those devices more passes."""
+    numbers: dict[tuple[str, str, int], int] = {}
+    sets: dict[str, tuple[Store, set[tuple[str, str, int]]]] = {}
+    joined = []
+    for store in stores:
+        seen: Counter[tuple[str, str]] = Counter()
+        keys = []
+        for place in zip(store.read("host").tolist(), store.read("pci_bus_id").tolist(), strict=True):
+            keys.append((*place, seen[place]))
+            seen[place] += 1
+        own = set(keys)
+        for other, theirs in sets.values():
+            if own != theirs and (shared := own & theirs):
+                host = min(shared)[0] or "a node"
+                raise ProfileError(
+                    f"{other.path} and {store.path} share some devices of {host} but not all, "
+                    "so those loaded beside different neighbours. Report them apart, or use `gguf-profile compare`."
+                )
+        sets[str(min(own))] = (store, own)
+        joined.append(np.array([numbers.setdefault(key, len(numbers)) for key in keys]))
+    return joined

@@ -1,0 +1,182 @@
+"""`profile`, the API behind `gguf-profile run`. Dask and Zarr load only once a run needs them."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gguf_profile.cluster import connect
+from gguf_profile.cluster.launch import DASHBOARD
+from gguf_profile.config import Config, given_options, load_config
+from gguf_profile.errors import ProfileError, UsageError
+from gguf_profile.model import model_reference, read_model
+from gguf_profile.output import Output
+from gguf_profile.progress import Progress
+from gguf_profile.signals import Interrupt, deferred_signals
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from gguf_profile.api.stored_run import Run
+
+PathLike = str | os.PathLike[str]
+Job = Callable[["Client", Interrupt], tuple[Path, ProfileError | None]]
+
+
+class IncompleteRun(ProfileError):
+    """A run that failed after it had begun. `run` holds what was measured."""
+
+    def __init__(self, message: str, run: "Run") -> None:
+        super().__init__(message)
+        self.run = run
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM. `run` holds what was measured, if anything was."""
+
+    def __init__(self, message: str, run: "Run | None") -> None:
+        super().__init__(message)
+        self.run = run
+
+
+def profile(
+    model: PathLike | None = None, devices: int | None = None, client: "Client | None" = None, **options: Any
+) -> "Run":
+    """Replay the load of `model`, store the timings, and return the run. `profiling` lists the options."""
+    with profiling(model, devices=devices, client=client, hold=False, **options) as run:
+        return run
+
+
+@contextlib.contextmanager
+def profiling(
+    model: PathLike | None = None,
+    *,
+    like: PathLike | None = None,
+    output: PathLike | None = None,
+    overwrite: bool = False,
+    config: PathLike | None = None,
+    client: "Client | None" = None,
+    cluster: PathLike | None = None,
+    scheduler: str | None = None,
+    dashboard: str = DASHBOARD,
+    progress: Progress | bool = False,
+    hold: bool = True,
+    **options: Any,
+) -> Iterator["Run"]:
+    """Like `profile`, but the cluster and its dashboard stay up until the block ends, with the result if `hold`.
+
+    `options` are those of `gguf-profile run`, with underscores, and override the TOML file `config`. With no
+    `client`, `cluster` or `scheduler`, a local cluster is started. `like` replays an imported trace, and needs
+    no `model`.
+    """
+    imitation, source = None, None if model is None else model_reference(model)
+    if like is not None:
+        from gguf_profile.traces.trace_plan import read_imitation
+
+        imitation = read_imitation(like)
+        options = imitation.options(given_options(config, **options), generated=model is None)
+        config = None
+    elif source is None:
+        raise UsageError("Name a model: gguf-profile run MODEL.gguf. Only --like runs without one.")
+    settings, teller = load_config(config, **options), teller_for(progress)
+    where = Where(client, cluster, scheduler, dashboard)
+    place = where.check(source, output, overwrite, like)
+
+    def job(connected: "Client", interrupt: Interrupt) -> tuple[Path, ProfileError | None]:
+        from gguf_profile.measure.job import run_job
+
+        data = source or (imitation.generated_bytes if imitation else 0)
+        return run_job(connected, data, settings, place, teller, interrupt, imitation)
+
+    with contextlib.ExitStack() as stack:
+        if imitation:
+            stack.enter_context(imitation.explaining(settings))
+        yield stack.enter_context(where.running(job, settings, teller, hold))
+
+
+@dataclass(frozen=True)
+class Where:
+    """The cluster that a job runs on: one of the first three, or else a local one."""
+
+    client: "Client | None" = None
+    cluster: PathLike | None = None
+    scheduler: str | None = None
+    dashboard: str = DASHBOARD
+
+    def check(
+        self, model: str | None, output: PathLike | None, overwrite: bool, like: PathLike | None = None
+    ) -> Output:
+        """Refuse what can be refused before any process starts."""
+        named = sum(way is not None for way in (self.client, self.cluster, self.scheduler))
+        if named > 1:
+            raise UsageError("Name one cluster: --cluster, --scheduler or a client.")
+        # On a cluster, only the nodes need the model.
+        if model and not named:
+            read_model(model)
+        place = Output.choose(output, overwrite, Path(model or "like"))
+        if like is not None and place.path == Path(like).expanduser().resolve():
+            raise UsageError(f"{like} is the trace to replay. Choose another -o.")
+        return place
+
+    @contextlib.contextmanager
+    def running(self, job: Job, config: Config, progress: Progress, hold: bool = False) -> Iterator["Run"]:
+        with contextlib.ExitStack() as stack:
+            with _interruptible() as interrupt:
+                client = stack.enter_context(self._connected(config, progress, interrupt))
+                from gguf_profile.measure.live_page import page_kept
+
+                publish = stack.enter_context(page_kept(client))
+                stored, error = job(client, interrupt)
+            from gguf_profile.api.stored_run import open_run
+
+            run = open_run(stored)
+            # Working out the page takes seconds for a fleet, so it is done only for a dashboard that stays up,
+            # and after the caller has had the run where it can wait.
+            if hold and not error:
+                publish(run.html_maker())
+            elif self.cluster is not None and not interrupt.name:
+                stack.callback(lambda: publish(run.html_maker()))
+            if error:
+                message = f"{error} What was measured is in {stored}."
+                raise Interrupted(message, run) if interrupt.name else IncompleteRun(message, run)
+            if interrupt.name:
+                raise Interrupted(f"Interrupted by {interrupt.name}. The run had finished, and is in {stored}.", run)
+            yield run
+
+    def _connected(
+        self, config: Config, progress: Progress, interrupt: Interrupt
+    ) -> contextlib.AbstractContextManager["Client"]:
+        if self.client is not None:
+            return contextlib.nullcontext(self.client)
+        if self.cluster is not None:
+            return connect.cluster_client(self.cluster, config, progress, interrupt)
+        if self.scheduler is not None:
+            return connect.scheduler_client(self.scheduler, config, progress)
+        if config.nodes or config.exclude:
+            raise UsageError("--nodes and --exclude choose among a cluster's nodes. Add --cluster or --scheduler.")
+        return connect.local_client(config, self.dashboard, progress, interrupt, meanwhile=_load_packages)
+
+
+def _load_packages() -> None:
+    import gguf_profile.measure.job  # noqa: F401
+
+
+@contextlib.contextmanager
+def _interruptible() -> Iterator[Interrupt]:
+    with deferred_signals() as interrupt:
+        try:
+            yield interrupt
+        except ProfileError as error:
+            if interrupt.name:
+                raise Interrupted(str(error), None) from None
+            raise
+
+
+def teller_for(progress: Progress | bool) -> Progress:
+    if progress is True:
+        from gguf_profile.report.progress import stderr_progress
+
+        return stderr_progress()
+    return progress or Progress()

@@ -1,0 +1,100 @@
+"""`tune`, the API behind `gguf-profile tune`."""
+
+import os
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gguf_profile.api.profiling import PathLike, Where, teller_for
+from gguf_profile.cluster.launch import DASHBOARD
+from gguf_profile.config import given_options, load_config
+from gguf_profile.errors import ProfileError, UsageError
+from gguf_profile.model import model_reference
+from gguf_profile.output import write_error
+from gguf_profile.plan.settings import PLACEMENT
+from gguf_profile.progress import Progress
+from gguf_profile.signals import Interrupt
+from gguf_profile.units import parse_seconds
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from gguf_profile.api.stored_run import Run
+
+MIN_BUDGET_SECONDS = 5
+KEPT = ("devices", "device_ids", "backend", "split_mode", *PLACEMENT)
+"""Options that every trial and the written configuration share."""
+OPTIONS = (*KEPT, "llama_args", "cache", "nodes", "exclude", "wait", "stall_timeout", "allow_busy")
+
+
+def tune(
+    model: PathLike,
+    budget: str | float = "60s",
+    *,
+    output: PathLike | None = None,
+    overwrite: bool = False,
+    client: "Client | None" = None,
+    cluster: PathLike | None = None,
+    scheduler: str | None = None,
+    dashboard: str = DASHBOARD,
+    progress: Progress | bool = False,
+    spent_seconds: float = 0,
+    **options: Any,
+) -> "Run":
+    """Search for the fastest settings within `budget`, of which `spent_seconds` are gone already.
+
+    `summary.tuning` of the run holds the results, and `config_paths` names the files that were written.
+    """
+    try:
+        seconds = parse_seconds(budget)
+    except ValueError as error:
+        raise UsageError(f"--budget: {error}") from None
+    deadline = time.monotonic() + seconds - spent_seconds
+    if seconds < MIN_BUDGET_SECONDS:
+        raise UsageError(f"--budget: starting the workers takes a few seconds. Give it {MIN_BUDGET_SECONDS}s or more.")
+    if chosen := [name for name, value in options.items() if value is not None and name not in OPTIONS]:
+        raise UsageError(f"tune takes no {chosen[0]}: it chooses the way of loading itself.")
+    given = given_options(**options)
+    kept = {name: value for name, value in given.items() if name in KEPT}
+    settings = load_config(**{name: value for name, value in given.items() if name in OPTIONS and name != "llama_args"})
+    where, source, teller = Where(client, cluster, scheduler, dashboard), model_reference(model), teller_for(progress)
+    place = where.check(source, output, overwrite)
+    for path in config_paths(place.path).values():
+        _check_replaceable(path, overwrite)
+
+    def job(connected: "Client", interrupt: Interrupt) -> tuple[Path, ProfileError | None]:
+        from gguf_profile.tuning.tuner import Tuner
+
+        local = client is None and cluster is None and scheduler is None
+        return Tuner(source, settings, kept, place, deadline, teller).run(connected, interrupt, local)
+
+    with where.running(job, settings, teller) as run:
+        _write_configs(run, teller)
+        return run
+
+
+def config_paths(store: Path) -> dict[str, Path]:
+    """By cache state, beside the store."""
+    return {cache: store.with_name(f"{store.name.removesuffix('.zarr')}.{cache}.toml") for cache in ("cold", "warm")}
+
+
+def _check_replaceable(path: Path, overwrite: bool) -> None:
+    if os.path.lexists(path):
+        from gguf_profile.report.tuning import CONFIG_MARK
+
+        if not (overwrite and path.is_file() and path.read_bytes().startswith(CONFIG_MARK.encode())):
+            raise ProfileError(f"{path} exists. Choose another -o, or pass --overwrite if tune wrote it.")
+
+
+def _write_configs(run: "Run", progress: Progress) -> None:
+    from gguf_profile.report.tuning import config_text
+
+    tuning = run.summary.tuning
+    assert tuning is not None
+    for result in tuning.results:
+        path = config_paths(run.path)[result.cache]
+        try:
+            path.write_text(config_text(run.summary, tuning, result), "utf-8")
+        except OSError as error:
+            raise write_error(path, error) from None
+        progress.say(f"For `run --config`, {result.cache}: {path}")

@@ -1,0 +1,131 @@
+"""What the client runs on the scheduler, which is the nearest to every worker and owns the common clock."""
+
+import asyncio
+import pickle
+import time
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from typing import Any, NamedTuple
+
+from distributed import Scheduler
+from distributed.protocol.serialize import deserialize
+
+from gguf_profile.agent.messages import METRIC, NODES_TOPIC
+from gguf_profile.cluster import worker_side
+
+ANSWER_SECONDS = 10
+_HOLDER = "gguf-profile-run"
+_PINGS = 30
+_MARGIN_NS = 10_000_000
+
+
+class Offset(NamedTuple):
+    """A worker's clock less the scheduler's, and the most by which that can be wrong."""
+
+    offset_ns: int
+    uncertainty_ns: int
+
+
+class Start(NamedTuple):
+    offsets: dict[str, Offset]
+    """By worker. Empty if the pass has not started."""
+    silent: list[str]
+    """Workers that did not answer."""
+
+
+class Beat(NamedTuple):
+    silent_seconds: float
+    pulse: dict[str, Any]
+
+
+def claim(client: str, run: str, dask_scheduler: Scheduler) -> bool:
+    """Take the cluster for one run. A claim dies with its client's connection."""
+    holder = dask_scheduler.task_metadata.get(_HOLDER)
+    if holder and holder[0] in dask_scheduler.clients:
+        return False
+    dask_scheduler.task_metadata[_HOLDER] = (client, run)
+    return True
+
+
+def unclaim(client: str, run: str, dask_scheduler: Scheduler) -> None:
+    if dask_scheduler.task_metadata.get(_HOLDER) == (client, run):
+        del dask_scheduler.task_metadata[_HOLDER]
+
+
+def beats(dask_scheduler: Scheduler) -> dict[str, Beat]:
+    return {
+        address: Beat(time.time() - state.last_seen, state.metrics.get(METRIC, {}))
+        for address, state in dask_scheduler.workers.items()
+    }
+
+
+def announced(dask_scheduler: Scheduler) -> dict[str, int]:
+    """How many workers each node said that it runs, whether or not they are still here."""
+    return dict(node for _, node in dask_scheduler.get_events(NODES_TOPIC))
+
+
+async def _run(scheduler: Scheduler, address: str, function: Callable[..., object], *arguments: object) -> Any:
+    reply = await scheduler.rpc(address).run(function=pickle.dumps(function), args=pickle.dumps(arguments))
+    if reply["status"] != "OK":
+        raise RuntimeError(reply["exception_text"])
+    # The scheduler leaves payloads packed, since it usually only passes them on.
+    return deserialize(reply["result"].header, reply["result"].frames)
+
+
+async def call_all(
+    addresses: Collection[str],
+    function: Callable[..., object],
+    arguments: tuple[object, ...],
+    dask_scheduler: Scheduler,
+) -> dict[str, Any]:
+    """Like `Client.run`, but one worker that is cut off cannot hold up the rest. Errors are returned."""
+    return await _gather({address: _run(dask_scheduler, address, function, *arguments) for address in addresses})
+
+
+async def _gather(calls: Mapping[str, Awaitable[Any]]) -> dict[str, Any]:
+    limited = (asyncio.wait_for(call, ANSWER_SECONDS) for call in calls.values())
+    return dict(zip(calls, await asyncio.gather(*limited, return_exceptions=True), strict=True))
+
+
+async def _offset(scheduler: Scheduler, address: str) -> Offset:
+    """From the quickest of several round trips: the worker read its clock at some time within it."""
+    offsets = []
+    for _ in range(_PINGS):
+        sent = time.monotonic_ns()
+        read = await _run(scheduler, address, time.monotonic_ns)
+        half = (time.monotonic_ns() - sent) // 2
+        offsets.append(Offset(read - sent - half, half))
+    return min(offsets, key=lambda offset: offset.uncertainty_ns)
+
+
+def _silent(answers: Mapping[str, object]) -> list[str]:
+    return [address for address, answer in answers.items() if isinstance(answer, BaseException)]
+
+
+async def barrier(run: str, clocks: Mapping[str, str], dask_scheduler: Scheduler) -> Start:
+    """If every worker is waiting, give them one instant to start at.
+
+    `clocks` maps each worker to its clock's id. Offsets are measured for each pass, since clocks drift.
+    """
+    waiting = await call_all(clocks, worker_side.is_waiting, (run,), dask_scheduler)
+    if not all(answer is True for answer in waiting.values()):
+        return Start({}, _silent(waiting))
+    offsets = {worker_side.clock_id(): Offset(0, 0)}
+    for address, clock in clocks.items():
+        if clock not in offsets:
+            measured = await _gather({address: _offset(dask_scheduler, address)})
+            if _silent(measured):
+                return Start({}, [address])
+            offsets[clock] = measured[address]
+    # A rehearsal shows how long it takes to reach them all.
+    asked = time.monotonic_ns()
+    if silent := _silent(await call_all(clocks, worker_side.is_waiting, (run,), dask_scheduler)):
+        return Start({}, silent)
+    now = time.monotonic_ns()
+    start_ns = now + _MARGIN_NS + 3 * (now - asked)
+    released = await _gather(
+        {
+            address: _run(dask_scheduler, address, worker_side.release, run, start_ns + offsets[clock].offset_ns)
+            for address, clock in clocks.items()
+        }
+    )
+    return Start({address: offsets[clock] for address, clock in clocks.items()}, _silent(released))

@@ -1,0 +1,167 @@
+"""What the client runs on a worker: tasks, and quick calls on the worker's event loop."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import dask
+from dask.typing import Key
+from dask.utils import parse_timedelta
+from distributed import Worker, get_worker
+
+from gguf_profile.agent.evidence import storage_bytes
+from gguf_profile.agent.messages import METRIC, Failure, Identity
+from gguf_profile.agent.session import Session
+from gguf_profile.errors import ProfileError, UsageError
+
+NODE_VARIABLE = "GGUF_PROFILE_NODE"
+"""Set, to the node's name, in the workers that this package starts."""
+DISMISSED = 3
+"""The exit status of a worker whose scheduler was stopped on purpose."""
+_CLOSE_SECONDS, _FREE_SECONDS = 5, 60
+
+
+class _Tenancy:
+    """A run's hold on this process. It ends when the client says so, or when Dask forgets the `lease` task,
+    as it does once the client is gone."""
+
+    def __init__(self, worker: Worker, run: str, lease: Key) -> None:
+        self.worker, self.run, self.lease = worker, run, lease
+        self.session = Session()
+        self.running = threading.Lock()
+        self.leaving = False
+        self.step = ""
+        self.thread: int | None = None
+        self.steps_begun = 0
+
+    def pulse(self, worker: Worker) -> dict[str, Any]:
+        """Rides on the heartbeat, so watching a run adds no traffic to a worker that is being timed."""
+        if self.lease not in worker.state.tasks:
+            worker.loop.add_callback(leave, self.run)
+        replay = self.session.replay
+        waiting = self.session.waiting or (replay and replay.held_up)
+        return {
+            "step": self.step,
+            "bytes": replay.bytes_done if replay else 0,
+            "total_bytes": replay.total_bytes if replay else 0,
+            "activity": time.monotonic_ns() if waiting else self._activity(),
+        }
+
+    def _activity(self) -> int:
+        """Grows while anything moves. One copy from a slow disk may take minutes, but it faults pages in."""
+        replay = self.session.replay
+        count = self.steps_begun + (replay.ops_done + replay.verified_bytes if replay else 0)
+        count += storage_bytes() or 0
+        for thread in [self.thread, *(replay.thread_ids if replay else ())]:
+            with contextlib.suppress(OSError):
+                fields = Path(f"/proc/self/task/{thread}/stat").read_text().rpartition(")")[2].split()
+                count += int(fields[7]) + int(fields[9])  # minor and major faults
+        return count
+
+
+_tenancies: dict[str, _Tenancy] = {}
+
+
+def clock_id() -> str:
+    """Processes with the same one read the same monotonic clock."""
+    offsets = Path("/proc/self/timens_offsets")
+    return _kernel_id() + (offsets.read_text() if offsets.exists() else "")
+
+
+def _kernel_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def identify(dask_worker: Worker) -> Identity | None:
+    """None while the worker is still clearing up after the run before, which may yet end its process."""
+    if _tenancies:
+        return None
+    memory = dask_worker.memory_manager
+    fraction = memory.memory_pause_fraction or dask.config.get("distributed.worker.memory.terminate")
+    intervals = {
+        name: parse_timedelta(dask.config.get(f"distributed.admin.{name}.interval"))
+        for name in ("tick", "system-monitor")
+    }
+    disturbances = {
+        "statistical profiler on": dask.config.get("distributed.worker.profile.enabled"),
+        **{f"{name} every {seconds:g} s": seconds < 1 for name, seconds in intervals.items()},
+        "MALLOC_TRIM_THRESHOLD_ set": "MALLOC_TRIM_THRESHOLD_" in os.environ,
+        f"{dask_worker.state.nthreads} threads": dask_worker.state.nthreads > 1,
+        "other tasks running": dask_worker.state.executing_count > 0,
+    }
+    return Identity(
+        host=os.environ.get(NODE_VARIABLE) or socket.gethostname(),
+        pid=os.getpid(),
+        kernel=_kernel_id(),
+        clock=clock_id(),
+        ours=NODE_VARIABLE in os.environ,
+        memory_limit=int(memory.memory_limit * fraction) if memory.memory_limit and fraction else None,
+        disturbances=[setting for setting, present in disturbances.items() if present],
+    )
+
+
+def enter(run: str) -> None:
+    """The lease task."""
+    worker = get_worker()
+    _tenancies[run] = tenancy = _Tenancy(worker, run, worker.get_current_task())
+    worker.metrics = {**worker.metrics, METRIC: tenancy.pulse}
+
+
+def perform(run: str, step: str, method: Callable[..., object], *arguments: object) -> object:
+    """Every other task. A process that has replaced a dead worker has no tenancy, so none runs twice."""
+    if (tenancy := _tenancies.get(run)) is None or tenancy.leaving:
+        return Failure("its worker was restarted")
+    with tenancy.running:
+        tenancy.step, tenancy.thread = step, threading.get_native_id()
+        tenancy.steps_begun += 1
+        try:
+            return method(tenancy.session, *arguments)
+        except ProfileError as error:
+            return Failure(str(error), isinstance(error, UsageError))
+        except (OSError, MemoryError) as error:
+            return Failure(str(error) or "out of memory")
+        finally:
+            tenancy.step = ""
+
+
+def call(run: str, method: Callable[..., object], *arguments: object) -> object:
+    return method(_tenancies[run].session, *arguments)
+
+
+def is_waiting(run: str) -> bool:
+    return _tenancies[run].session.waiting
+
+
+def release(run: str, start_ns: int) -> None:
+    _tenancies[run].session.start(start_ns)
+
+
+async def leave(run: str) -> None:
+    if (tenancy := _tenancies.get(run)) is None or tenancy.leaving:
+        return
+    tenancy.leaving, worker = True, tenancy.worker
+    worker.metrics = {name: metric for name, metric in worker.metrics.items() if name != METRIC}
+    tenancy.session.stop()
+    try:
+        if await asyncio.to_thread(tenancy.running.acquire, timeout=_CLOSE_SECONDS):
+            await asyncio.wait_for(asyncio.to_thread(tenancy.session.close), _FREE_SECONDS)
+            return
+    except TimeoutError:
+        pass
+    finally:
+        del _tenancies[run]
+    if NODE_VARIABLE in os.environ:
+        # A call that hangs cannot be ended from inside the process. Its launcher starts another.
+        os._exit(1)
+
+
+def dismiss() -> None:
+    """End one of our own workers, and with it the rest of its node."""
+    if NODE_VARIABLE in os.environ:
+        os._exit(DISMISSED)

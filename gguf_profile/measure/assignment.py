@@ -1,0 +1,143 @@
+"""Seats each device of a run on a worker that can see it."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from gguf_profile.agent.messages import Identity, Survey
+from gguf_profile.agent.session import Session
+from gguf_profile.cluster.client_side import Fleet
+from gguf_profile.cluster.discovery import Nodes
+from gguf_profile.config import Config
+from gguf_profile.devices import DeviceInfo
+from gguf_profile.devices.choice import offered_devices
+from gguf_profile.errors import ProfileError
+from gguf_profile.text import counted, listed
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One device of the run, and the worker that feeds it."""
+
+    device: int
+    node: str
+    number: int
+    """The device's place among those of its node."""
+    info: DeviceInfo
+    address: str
+    identity: Identity
+    survey: Survey
+
+
+def seat_devices(fleet: Fleet, nodes: Nodes, config: Config) -> list[Seat]:
+    for name, workers in nodes.items():
+        if len({identity.pid for identity in workers.values()}) < len(workers):
+            raise ProfileError(
+                f"The workers on {name} are threads of one process, whose GIL would get into the timings. "
+                "Start the cluster with a process for each worker."
+            )
+    fleet.enter({address: name for name, workers in nodes.items() for address in workers})
+    surveys = fleet.step("find devices", Session.survey, dict.fromkeys(fleet.labels, (config.backend,)))
+    if len(backends := {survey.backend: fleet.labels[address] for address, survey in surveys.items()}) > 1:
+        found = listed([f"{backend} on {node}" for backend, node in backends.items()])
+        raise ProfileError(f"The nodes have different back ends: {found}. Pass --backend, --nodes or --exclude.")
+
+    offers = {}
+    for name, workers in nodes.items():
+        try:
+            offers[name] = _offers(workers, surveys, config)
+        except ProfileError as error:
+            raise ProfileError(f"{name}: {error}") from None
+    shares = _spread(offers, config.devices)
+    seats: list[Seat] = []
+    for name, offer in offers.items():
+        for number, (address, info) in enumerate(offer[: shares[name]]):
+            if config.schedule == "serial":
+                address, info = offer[0][0], _as_seen_by(surveys[offer[0][0]], surveys[address], info, name)
+            seats.append(Seat(len(seats), name, number, info, address, nodes[name][address], surveys[address]))
+    fleet.keep({address: describe(group) for address, group in by_worker(seats).items()})
+    return seats
+
+
+def _spread(offers: Mapping[str, Sequence[object]], count: int | None) -> Counter[str]:
+    """How many devices each node gives: as evenly as they can."""
+    rounds = itertools.zip_longest(*([name] * len(offer) for name, offer in offers.items()))
+    dealt = [name for names in rounds for name in names if name is not None]
+    if count and count > len(dealt):
+        has = listed([f"{name} ({len(offer)})" for name, offer in offers.items()])
+        raise ProfileError(
+            f"{counted(count, 'device')} asked for, and the cluster has {counted(len(dealt), 'GPU')} with a worker: "
+            f"{has}. Pass --devices {len(dealt)}."
+        )
+    return Counter(dealt[:count])
+
+
+def _gpus(survey: Survey) -> dict[tuple[str | None, int], DeviceInfo]:
+    """Keyed so that workers with different visible devices agree. Partitions of a GPU may share an address."""
+    seen: Counter[str | None] = Counter()
+    keyed = {}
+    for info in survey.devices:
+        keyed[info.pci_bus_id, seen[info.pci_bus_id]] = info
+        seen[info.pci_bus_id] += 1
+    return keyed
+
+
+def _offers(
+    workers: Mapping[str, Identity], surveys: Mapping[str, Survey], config: Config
+) -> list[tuple[str, DeviceInfo]]:
+    """Pair a node's devices with workers that can see them."""
+    first = surveys[next(iter(workers))]
+    views = {address: _gpus(surveys[address]) for address in workers}
+    gpus = {key: info for view in views.values() for key, info in view.items()}
+    ours = all(identity.ours for identity in workers.values())
+    every_worker = first.backend == "host" and not config.device_ids and (ours or config.devices)
+    wanted = offered_devices(
+        first.backend, list(gpus.values()), len(workers) if every_worker else None, config.device_ids
+    )
+    keys = {id(info): key for key, info in gpus.items()}
+    free = sorted(workers, key=lambda address: len(views[address]))
+    offers = []
+    for key in (keys[id(info)] for info in wanted):
+        if address := next((address for address in free if key in views[address]), None):
+            free.remove(address)
+            offers.append((address, views[address][key]))
+    if len(offers) < len(wanted) and not config.devices and (config.device_ids or not ours):
+        raise ProfileError(
+            f"{counted(len(wanted), 'device')} to load, and only {counted(len(offers), 'worker')} for them. "
+            "Start a worker process for each, or pass --devices."
+        )
+    return offers
+
+
+def _as_seen_by(feeder: Survey, owner: Survey, info: DeviceInfo, node: str) -> DeviceInfo:
+    key = next(key for key, gpu in _gpus(owner).items() if gpu == info)
+    if (seen := _gpus(feeder).get(key)) is None:
+        raise ProfileError(
+            f"{node}: the serial schedule feeds every GPU from one worker, which cannot see {info.pci_bus_id}. "
+            "Let the workers see all GPUs, or pass --schedule together."
+        )
+    return seen
+
+
+def by_worker(seats: Iterable[Seat]) -> dict[str, list[Seat]]:
+    return _grouped(seats, "address")
+
+
+def by_node(seats: Iterable[Seat]) -> dict[str, list[Seat]]:
+    return _grouped(seats, "node")
+
+
+def _grouped(seats: Iterable[Seat], attribute: str) -> dict[str, list[Seat]]:
+    groups = defaultdict(list)
+    for seat in seats:
+        groups[getattr(seat, attribute)].append(seat)
+    return dict(groups)
+
+
+def describe(seats: Sequence[Seat]) -> str:
+    """Devices of one node, as an error names them."""
+    first, last = seats[0], seats[-1]
+    if len(seats) > 1:
+        return f"devices {first.device}–{last.device} ({first.node})"
+    return f"device {first.device} ({', '.join(filter(None, [first.node, first.info.pci_bus_id]))})"

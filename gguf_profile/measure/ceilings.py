@@ -1,0 +1,99 @@
+"""Measures every node's ceilings, after the timed passes and within a budget."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from gguf_profile.agent import probes
+from gguf_profile.agent.evidence import link_facts
+from gguf_profile.agent.messages import Planned
+from gguf_profile.ceilings import Rate
+from gguf_profile.ceilings.links import BUFFER_BYTES
+from gguf_profile.cluster.client_side import Arguments
+from gguf_profile.errors import ProfileError
+from gguf_profile.measure.assignment import by_node, by_worker
+from gguf_profile.measure.barrier import start_together
+from gguf_profile.measure.checks import Deployment
+from gguf_profile.ops import Ranges
+from gguf_profile.store import Column
+
+# What the user is promised, and the part of it that is spent measuring. The rest is for messages and set-up.
+_PROMISED_SHARE, _PROMISED_SECONDS = 0.2, 2.0
+_SPENT, _MOST_SECONDS = 0.55, 12.0
+_LINKS, _CACHE, _STORAGE = 0.3, 0.15, 0.55
+_MAX_SLOT_SECONDS = 0.1
+_MIN_STORAGE_SECONDS = 0.15
+_COLUMNS = ("kind", "scope", "host", "device", "bytes", "seconds", "gb_per_s", "method", "link_gts", "link_width")
+
+Row = dict[str, Any]
+
+
+def measure_ceilings(
+    deployment: Deployment, planned: Mapping[str, Planned], ranges: Mapping[str, Ranges], run_seconds: float, cold: bool
+) -> dict[str, Column]:
+    """The store's table. `ranges` is what each node loaded; `cold`, whether the run may evict the model."""
+    seconds = min(_SPENT * max(_PROMISED_SECONDS, _PROMISED_SHARE * run_seconds), _MOST_SECONDS)
+    nodes = by_node(deployment.seats)
+    for node, seats in nodes.items():
+        plans = [planned[address] for address in by_worker(seats)]
+        if sum(plan.host_bytes for plan in plans) + (len(seats) + 1) * BUFFER_BYTES > min(
+            plan.room.bytes for plan in plans
+        ):
+            raise ProfileError(f"{node} has no RAM to spare for their buffers.")
+    cpus = {
+        seats[0].address: {cpu for seat in seats for cpu in deployment.opened[seat.address].cpus}
+        for seats in nodes.values()
+    }
+    hosts = {seats[0].address: node for node, seats in nodes.items()}
+    rows = list(_links(deployment, planned, _LINKS * seconds))
+    arguments = {address: (ranges[node], _CACHE * seconds, cpus[address]) for address, node in hosts.items()}
+    for address, rate in deployment.fleet.step("page cache ceiling", probes.page_cache, arguments).items():
+        rows += _row("cache", "alone", hosts[address], rate)
+    for scope, address, rate in _storage(deployment, cpus, _STORAGE * seconds, cold):
+        rows += _row("storage", scope, hosts[address], rate)
+    return {name: [row.get(name) for row in rows] for name in _COLUMNS}
+
+
+def _row(kind: str, scope: str, host: str, rate: Rate | None, **more: Any) -> list[Row]:
+    if rate is None:
+        return []
+    return [{"kind": kind, "scope": scope, "host": host, "gb_per_s": rate.gb_per_s, **rate._asdict(), **more}]
+
+
+def _at_once(deployment: Deployment, step: str, task: Callable[..., object], arguments: Arguments) -> dict[str, Any]:
+    fleet = deployment.fleet
+    with fleet.submit(step, task, arguments) as futures:
+        if silent := start_together(fleet, deployment.seats, futures).silent:
+            fleet.raise_lost(silent)
+        return fleet.wait(futures)
+
+
+def _links(deployment: Deployment, planned: Mapping[str, Planned], seconds: float) -> Iterator[Row]:
+    loaded = [seat for seat in deployment.seats if planned[seat.address].allocated_bytes[seat.number]]
+    arguments: dict[str, Sequence[object]] = {}
+    for seats in by_node(loaded).values():
+        slots = {seat.number: slot for slot, seat in enumerate(seats)}
+        slot_seconds = min(seconds / (len(slots) + 2), _MAX_SLOT_SECONDS)
+        arguments |= {seat.address: (slots, slot_seconds) for seat in seats}
+    measured = _at_once(deployment, "link ceiling", probes.links, arguments)
+    for seat in loaded:
+        alone, together, link = measured[seat.address][seat.number]
+        for scope, rate in (("alone", alone), ("together", together)):
+            yield from _row("link", scope, seat.node, rate, device=seat.device, **link_facts("link", link))
+
+
+def _storage(
+    deployment: Deployment, cpus: Mapping[str, set[int]], seconds: float, cold: bool
+) -> Iterator[tuple[str, str, Rate | None]]:
+    """All nodes at once, then one by one for as long as the time lasts."""
+    deadline = time.monotonic() + seconds
+    if len(cpus) > 1:
+        arguments = {address: (seconds / 3, own, cold, True) for address, own in cpus.items()}
+        for address, rate in _at_once(deployment, "storage ceiling", probes.storage, arguments).items():
+            yield "together", address, rate
+        seconds = max(_MIN_STORAGE_SECONDS, (deadline - time.monotonic()) / len(cpus) / 1.5)
+    for address, own in cpus.items():
+        alone = {address: (seconds, own, cold, False)}
+        yield "alone", address, deployment.fleet.step("storage ceiling", probes.storage, alone)[address]
+        if time.monotonic() + seconds / 2 > deadline:
+            return

@@ -1,0 +1,171 @@
+"""A run from first contact with the cluster to the finished store."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from distributed import Client
+
+from gguf_profile.agent.messages import Planned
+from gguf_profile.agent.session import Session
+from gguf_profile.cluster import scheduler_side
+from gguf_profile.cluster.client_side import Fleet, SchedulerLost
+from gguf_profile.cluster.discovery import check_scheduler, find_workers
+from gguf_profile.config import Config
+from gguf_profile.errors import ProfileError
+from gguf_profile.measure.assignment import Seat, by_node, by_worker, seat_devices
+from gguf_profile.measure.ceilings import measure_ceilings
+from gguf_profile.measure.checks import Deployment, deploy, plan_and_check
+from gguf_profile.measure.passes import LeftOut, Passes, turns
+from gguf_profile.measure.recorder import Recorder
+from gguf_profile.ops import merge_ranges, range_bytes
+from gguf_profile.output import Output
+from gguf_profile.progress import Progress
+from gguf_profile.signals import Interrupt
+from gguf_profile.text import counted, listed
+from gguf_profile.traces.trace_plan import Imitation
+from gguf_profile.units import format_size
+
+
+def run_job(
+    client: Client,
+    model: str | int,
+    config: Config,
+    output: Output,
+    progress: Progress,
+    interrupt: Interrupt,
+    like: Imitation | None = None,
+) -> tuple[Path, ProfileError | None]:
+    """Returns the store, and the error that left it incomplete. An error before any pass is raised."""
+    with deployed(client, model, config, progress, interrupt) as (deployment, notes):
+        begun = time.monotonic()
+        if like:
+            deployment, notes = _imitating(deployment, like), [*notes, *like.notes]
+        config, planned = plan_and_check(deployment, config)
+        intents = config.intents
+        groups = [
+            seats
+            for seats in turns(deployment.seats, config.schedule)
+            if any(planned[seat.address].copied_bytes for seat in seats)
+        ]
+        progress.say(_announcement(deployment, planned, groups, len(intents), config))
+        init_ns = deployment.fleet.step("initialise", Session.ready, dict.fromkeys(planned, ()))
+        recorder = Recorder(output, deployment, config, planned, init_ns)
+        try:
+            if like:
+                traced = {
+                    "pattern": "like",
+                    "chunk_size": None,
+                    "split_mode": None,
+                    "like": like.store.attributes["id"],
+                }
+                recorder.writer.update(config=config.to_dict() | traced, like=str(like.store.path))
+            recorder.note(*notes, *(note for plan in planned.values() for note in plan.notes))
+            passes = Passes(deployment, config, planned, progress)
+            _measure(passes, recorder, intents, groups, progress)
+            if config.ceilings:
+                progress.say("Measuring the ceilings.")
+                ranges = {node: passes.node_ranges(seats) for node, seats in by_node(deployment.seats).items()}
+                try:
+                    table = measure_ceilings(deployment, planned, ranges, time.monotonic() - begun, "cold" in intents)
+                except ProfileError as error:
+                    # The passes stand without ceilings, unless a worker is lost or the user has interrupted.
+                    deployment.fleet.check()
+                    recorder.note(f"The ceilings were not measured: {error}")
+                else:
+                    recorder.writer.write_table("ceilings", "ceiling", table)
+            return recorder.writer.finish(), None
+        except ProfileError as error:
+            if recorder.writer.discard_if_empty():
+                raise
+            # A full disk may refuse even this; the store then still says that it is incomplete.
+            with contextlib.suppress(ProfileError):
+                recorder.writer.update(failure=str(error))
+            return recorder.writer.path, error
+
+
+def _imitating(deployment: Deployment, like: Imitation) -> Deployment:
+    fingerprint = deployment.opened[deployment.seats[0].address].fingerprint
+    fewest = min(map(len, by_node(deployment.seats).values()))
+    return dataclasses.replace(deployment, table=like.table(deployment.model, fingerprint, fewest))
+
+
+@contextlib.contextmanager
+def deployed(
+    client: Client, model: str | int, config: Config, progress: Progress, interrupt: Interrupt
+) -> Iterator[tuple[Deployment, list[str]]]:
+    """Have the cluster alone, with the model open on its workers; leave it as it was. Also gives notes."""
+    fleet = Fleet(client, interrupt, config.stall_timeout)
+    check_scheduler(fleet)
+    with _claimed(fleet, config, progress), contextlib.closing(fleet):
+        nodes, notes = find_workers(fleet, config, progress)
+        seats = seat_devices(fleet, nodes, config)
+        if settings := list(dict.fromkeys(text for seat in seats for text in seat.identity.disturbances)):
+            notes.append(f"The Dask workers have settings that disturb timing: {listed(settings)}.")
+        yield deploy(fleet, seats, model, config), notes
+
+
+@contextlib.contextmanager
+def _claimed(fleet: Fleet, config: Config, progress: Progress) -> Iterator[None]:
+    deadline, said = time.monotonic() + config.wait, False
+    while not fleet.on_scheduler(scheduler_side.claim, fleet.client.id, fleet.run):
+        fleet.interrupt.check()
+        if time.monotonic() >= deadline:
+            raise ProfileError(f"Another run still has this cluster after {config.wait:g} s. Raise --wait.")
+        if not said:
+            progress.say("Waiting for another run on this cluster to end.")
+            said = True
+        time.sleep(0.25)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(SchedulerLost):
+            fleet.on_scheduler(scheduler_side.unclaim, fleet.client.id, fleet.run)
+
+
+def _announcement(
+    deployment: Deployment, planned: Mapping[str, Planned], groups: list[list[Seat]], repeats: int, config: Config
+) -> str:
+    read = repeats * sum(
+        range_bytes(merge_ranges(planned[address].ranges for address in by_worker(node)))
+        for group in groups
+        for node in by_node(group).values()
+    )
+    seats, what = deployment.seats, "the model"
+    if deployment.generated:
+        read, what = repeats * sum(plan.copied_bytes for plan in planned.values()), "generated data"
+    sample = "A sample: " if any(plan.sample for plan in planned.values()) else ""
+    backend = "host (RAM, no GPU)" if seats[0].survey.backend == "host" else seats[0].survey.backend
+    return (
+        f"{sample}{counted(repeats * len(groups), 'pass', 'passes')} on {counted(len(seats), 'device')} of "
+        f"{backend} will read {'at most ' if config.time_limit else ''}{format_size(read)} of {what} in all."
+    )
+
+
+def _measure(
+    passes: Passes, recorder: Recorder, intents: list[str], groups: list[list[Seat]], progress: Progress
+) -> None:
+    repeat = 0
+    reasons: dict[str, str] = {}
+    for index, intent in enumerate(intents):
+        stored = False
+        for turn, seats in enumerate(groups):
+            if intent in reasons:
+                break
+            try:
+                measured = passes.measure(seats, intent, index * len(groups) + turn + 1, len(intents) * len(groups))
+            except LeftOut as reason:
+                reasons[intent] = f"{intent.capitalize()} passes were left out: {reason}."
+                progress.say(reasons[intent])
+                recorder.note(reasons[intent])
+                break
+            if measured.offsets:
+                recorder.record(measured, repeat, turn)
+                stored = True
+            if measured.error:
+                raise measured.error
+        repeat += stored
+    if not repeat:
+        raise ProfileError(f"No pass could run. {' '.join(reasons.values())} Try another --cache, or --max-bytes.")

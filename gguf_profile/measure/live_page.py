@@ -1,0 +1,62 @@
+"""What a client tells the dashboard page: only between passes, and only to the scheduler."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from distributed import Client
+
+from gguf_profile.agent.messages import Ended, Planned
+from gguf_profile.cluster.client_side import Fleet, SchedulerLost
+from gguf_profile.config import Config
+from gguf_profile.dashboard import page
+from gguf_profile.dashboard.board import Board, Feed
+from gguf_profile.measure.assignment import Seat, by_worker, describe
+from gguf_profile.measure.checks import Deployment
+from gguf_profile.signals import Interrupt
+from gguf_profile.text import counted
+
+_PATIENCE_SECONDS = 3
+
+
+def begin(deployment: Deployment, config: Config, planned: Mapping[str, Planned]) -> None:
+    seats, fleet = deployment.seats, deployment.fleet
+    devices = counted(len(seats), f"{seats[0].survey.backend} device")
+    warnings = {
+        "NO GPU IS BEING MEASURED.": not all(opened.drives_gpu for opened in deployment.opened.values()),
+        "SAMPLE: only part of the model is loaded.": any(plan.sample for plan in planned.values()),
+        "SAMPLE, if the time limit ends a pass early.": config.time_limit,
+    }
+    board = Board(
+        subject=f"{deployment.model.name} onto {devices}",
+        warnings=[text for text, applies in warnings.items() if applies][:2],
+        feeds={at: Feed(own[0].node, describe(own), planned[at].copied_bytes) for at, own in by_worker(seats).items()},
+    )
+    fleet.on_scheduler(page.show, fleet.client.id, board)
+
+
+def begin_pass(fleet: Fleet, seats: Sequence[Seat], number: int, total: int, label: str) -> None:
+    _tell(fleet, Board.begin_pass, f"Pass {number} of {total}: {label}.", frozenset(by_worker(seats)))
+
+
+def end_pass(fleet: Fleet, label: str, whole: bool, ended: Mapping[str, Ended]) -> None:
+    _tell(fleet, Board.end_pass, label, whole, {at: (one.copied_bytes, one.seconds) for at, one in ended.items()})
+
+
+@contextlib.contextmanager
+def page_kept(client: Client) -> Iterator[Callable[[Callable[[], str]], None]]:
+    """Gives a function that puts a report on the page. On the user's own scheduler, the page ends with the block."""
+    fleet = Fleet(client, Interrupt(), _PATIENCE_SECONDS)
+    try:
+        yield lambda report: _tell(fleet, Board.finish, report, seconds=_PATIENCE_SECONDS)
+    finally:
+        # A late answer is no sign that the page has gone, so this is tried even then.
+        fleet.scheduler_lost = False
+        # A scheduler that lacks this release never had the page, and the run's own error must say so.
+        with contextlib.suppress(SchedulerLost, ImportError, AttributeError):
+            fleet.on_scheduler(page.leave, client.id, seconds=_PATIENCE_SECONDS)
+
+
+def _tell(fleet: Fleet, method: Callable[..., None], *arguments: object, **patience: float) -> None:
+    """What was measured must be stored and reported even if the scheduler has gone."""
+    with contextlib.suppress(SchedulerLost):
+        fleet.on_scheduler(page.tell, fleet.client.id, method, *arguments, **patience)

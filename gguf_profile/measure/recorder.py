@@ -1,0 +1,152 @@
+"""From workers' messages to the store."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gguf_profile.agent.evidence import link_facts
+from gguf_profile.agent.messages import Planned
+from gguf_profile.agent.session import Session
+from gguf_profile.cluster import worker_side
+from gguf_profile.cluster.client_side import SchedulerLost
+from gguf_profile.config import Config
+from gguf_profile.measure.assignment import Seat, by_node, by_worker
+from gguf_profile.measure.checks import Deployment
+from gguf_profile.measure.passes import Pass
+from gguf_profile.ops import KIND_OF_CALL, NONE, merge_ranges, range_bytes
+from gguf_profile.output import Output
+from gguf_profile.replay import Timings
+from gguf_profile.storage.page_cache import cache_label
+from gguf_profile.store import Phase, Record, Status, Writer, model_attribute, tensor_table
+from gguf_profile.store.schema import DEVICES_PER_CHUNK
+from gguf_profile.text import spans
+
+
+class Recorder:
+    def __init__(
+        self,
+        output: Output,
+        deployment: Deployment,
+        config: Config,
+        planned: Mapping[str, Planned],
+        init_ns: Mapping[str, int | None],
+    ) -> None:
+        self._generated = deployment.generated
+        self._notes: list[str] = []
+        seats, model, first = deployment.seats, deployment.model, deployment.seats[0]
+        nodes = {node: group[0] for node, group in by_node(seats).items()}
+        attributes = {
+            "source": "run",
+            "backend": first.survey.backend,
+            "gpu_measured": all(opened.drives_gpu for opened in deployment.opened.values()),
+            "sample": any(plan.sample for plan in planned.values()),
+            "config": config.to_dict(),
+            "model": None
+            if deployment.generated
+            else model_attribute(model, deployment.opened[first.address].fingerprint),
+            "environment": {node: seat.survey.environment for node, seat in nodes.items()},
+            "disturbances": {node: seat.identity.disturbances for node, seat in nodes.items()},
+            "notes": [],
+            "failure": None,
+        }
+        rows = [_device_row(deployment, seat, planned[seat.address], init_ns[seat.address]) for seat in seats]
+        devices = {name: [row[name] for row in rows] for name in rows[0]}
+        most_ops = max(plan.most_ops for plan in planned.values())
+        self.writer = Writer(output, attributes, devices, first.survey.functions, most_ops)
+        if not deployment.generated:
+            self.writer.write_table("tensors", "tensor", tensor_table(model))
+
+    def note(self, *notes: str) -> None:
+        if new := [note for note in dict.fromkeys(notes) if note not in self._notes]:
+            self._notes += new
+            self.writer.update(notes=self._notes)
+
+    def record(self, measured: Pass, repeat: int, turn: int, **facts: Any) -> None:
+        """Store a pass. Raises, once it is stored, if a worker was lost while its timings were fetched."""
+        if any(ended.timed_out for ended in measured.ended.values()):
+            self.writer.update(sample=True)
+        lost: list[Seat] = []
+        self.writer.write_pass(repeat, self._records(measured, {"turn": turn, **facts}, lost))
+        if lost and not measured.error:
+            measured.fleet.raise_lost(seat.address for seat in lost)
+
+    def _records(self, measured: Pass, common: Mapping[str, Any], lost: list[Seat]) -> Iterator[Record]:
+        file_bytes = {
+            node: range_bytes(
+                merge_ranges(measured.ended[at].ranges for at in by_worker(seats) if at in measured.ended)
+            )
+            for node, seats in by_node(measured.seats).items()
+        }
+        for _, group in itertools.groupby(measured.seats, lambda seat: seat.device // DEVICES_PER_CHUNK):
+            seats = list(group)
+            timings = self._fetch(seats, measured)
+            for seat in seats:
+                facts = {
+                    **common,
+                    "intent": measured.intent,
+                    "cache": cache_label(measured.resident[seat.node]),
+                    "resident_fraction": measured.resident[seat.node],
+                    "clock_offset_ns": measured.offsets[seat.address].offset_ns,
+                    "clock_uncertainty_ns": measured.offsets[seat.address].uncertainty_ns,
+                    "status": Status.LOST,
+                }
+                if not isinstance(timed := timings.get(seat.address), Timings):
+                    lost.append(seat)
+                    yield Record(seat.device, facts)
+                    continue
+                ended = measured.ended[seat.address]
+                facts |= ended.facts.get(seat.number, {}) | {
+                    "status": Status.DONE if ended.whole else Status.CUT_SHORT,
+                    "file_bytes": None if self._generated else file_bytes[seat.node],
+                    "verified": ended.verified,
+                }
+                yield Record(seat.device, facts, _columns(timed, seat.number))
+
+    def _fetch(self, seats: Sequence[Seat], measured: Pass) -> dict[str, Any]:
+        addresses = by_worker(seats).keys() & measured.ended.keys()
+        try:
+            return measured.fleet.on_workers(addresses, worker_side.call, measured.fleet.run, Session.take_timings)
+        except SchedulerLost:
+            return {}
+
+
+def _device_row(deployment: Deployment, seat: Seat, planned: Planned, init_ns: int | None) -> dict[str, Any]:
+    return {
+        "host": seat.node,
+        "ordinal": None if seat.survey.backend == "host" else seat.info.ordinal,
+        "name": seat.info.name,
+        "pci_bus_id": seat.info.pci_bus_id,
+        "numa_node": seat.info.numa_node,
+        **link_facts("slot_link", seat.info.slot_link),
+        **link_facts("card_link", seat.info.card_link),
+        "cpus": spans(planned.cpus),
+        "cpu_numa_nodes": spans(planned.cpu_numa_nodes),
+        "pid": seat.identity.pid,
+        "total_bytes": seat.info.total_bytes,
+        "free_bytes": deployment.free_bytes(seat),
+        "runtime_version": seat.survey.runtime_version,
+        "init_ns": init_ns,
+        "integrated": None if seat.survey.backend == "host" else seat.info.integrated,
+        **deployment.opened[seat.address].facts,
+    }
+
+
+def _columns(timings: Timings, number: int) -> dict[str, ArrayLike]:
+    own = timings.ops["device"] == number
+    ops = timings.ops[own]
+    return {
+        "start_ns": timings.start_ns[own],
+        "duration_ns": timings.duration_ns[own],
+        "device_duration_ns": timings.device_duration_ns[own],
+        "kind": KIND_OF_CALL[ops["call"]],
+        "function": ops["call"],
+        "phase": Phase.LOAD,
+        "lane": ops["lane"],
+        **{
+            name: np.where(ops[name] == NONE, np.nan, ops[name])
+            for name in ("bytes", "tensor", "offset_in_tensor", "allocation", "device_offset")
+        },
+    }

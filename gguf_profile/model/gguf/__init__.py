@@ -1,0 +1,1 @@
+"""The GGUF format: its headers, its shards and their limits."""

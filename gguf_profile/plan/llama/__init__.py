@@ -1,0 +1,1 @@
+"""Where llama.cpp puts each tensor."""

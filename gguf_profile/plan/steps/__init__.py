@@ -1,0 +1,1 @@
+"""The steps from which loaders are composed."""

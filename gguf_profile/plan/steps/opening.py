@@ -1,0 +1,30 @@
+"""What a thread does to the model's files before its first allocation."""
+
+import numpy as np
+
+from gguf_profile.model import Model
+from gguf_profile.ops.ranges import file_ranges
+from gguf_profile.ops.table import Call, Ops, joined, rows
+
+
+def open_files(files: list[int], device: int, *calls: Call) -> Ops:
+    return joined(*(rows(call, len(files), device=device, file=files) for call in calls))
+
+
+def populate_files(model: Model, device: int) -> Ops:
+    sizes = [file.bytes for file in model.files]
+    return rows(Call.POPULATE, len(sizes), device=device, file=np.arange(len(sizes)), file_offset=0, bytes=sizes)
+
+
+def populate_parts(model: Model, parts: Ops, device: int) -> Ops:
+    begins, ends = file_ranges(model, parts).T
+    files = np.searchsorted(model.file_starts, begins, side="right") - 1
+    offsets = begins - np.array(model.file_starts, np.int64)[files]
+    return rows(Call.POPULATE, len(files), device=device, file=files, file_offset=offsets, bytes=ends - begins)
+
+
+def through_page_cache(ops: Ops) -> Ops:
+    """The same load with no direct reads."""
+    table = joined(ops)
+    table["call"][table["call"] == Call.OPEN_DIRECT] = Call.OPEN
+    return table

@@ -1,0 +1,1 @@
+"""A real program, as its command line describes it."""

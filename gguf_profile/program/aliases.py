@@ -1,0 +1,43 @@
+"""Brings the several ways to give one setting to a single one."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from gguf_profile.errors import UsageError
+from gguf_profile.plan.settings import HOST_SHORTHANDS
+from gguf_profile.plan.values import host_rules
+from gguf_profile.program.command_line import read_command_line
+
+
+def expanded(values: dict[str, Any], origin: str = "") -> dict[str, Any]:
+    """Parsed options from one source, in the order given, with `llama_args` and `mmap` spelled out."""
+    values = _combined(values.items())
+    if (mapped := values.pop("mmap", None)) is not None:
+        mode = "mmap" if mapped else "none"
+        if values.setdefault("load_mode", mode) != mode and (mapped or values["load_mode"] != "dio"):
+            raise UsageError(
+                f"{origin + ': ' if origin else ''}--{'' if mapped else 'no-'}mmap contradicts --load-mode "
+                f"{values['load_mode']}. Keep one."
+            )
+    if "llama_args" not in values:
+        return values
+    try:
+        pasted = read_command_line(values["llama_args"])
+    except ValueError as error:
+        where = f"{origin}: llama_args" if origin else "--llama-args"
+        raise UsageError(f"{where}: {error}") from None
+    return _combined(pasted.values) | values | {"llama_args": " ".join(pasted.left_out)}
+
+
+def _combined(given: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """The last value wins, but rules add up, and the first that matches wins among those."""
+    values: dict[str, Any] = {}
+    for name, value in given:
+        if name == "override_tensor":
+            # The planner tries the shorthands last, so one that was given earlier is written out.
+            earlier = [rule for key in HOST_SHORTHANDS for rule in host_rules(key, values.get(key))]
+            value = tuple(dict.fromkeys([*values.get(name, ()), *earlier, *value]))
+        elif name in HOST_SHORTHANDS:
+            value = max(value, values.get(name, value))
+        values[name] = value
+    return values

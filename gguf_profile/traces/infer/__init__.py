@@ -1,0 +1,1 @@
+"""What a trace does not say: its phases, devices, tensors and pattern."""

@@ -1,0 +1,154 @@
+"""Runs that go wrong once they have begun."""
+
+import os
+import signal
+import sys
+
+import pytest
+import xarray as xr
+
+from tests.support.commands import wait_until
+from tests.support.standin import INIT_COPIES
+
+
+def in_second_pass(model, copy=4):
+    return INIT_COPIES + len(model.tensors) + copy
+
+
+def opened(cli, name="run.zarr"):
+    data = xr.open_zarr(cli.folder / name).load()
+    assert data.attrs["complete"] is False
+    assert data.status[:, 0].values.tolist() == ["done"] * data.sizes["device"]
+    return data
+
+
+def test_worker_that_dies_is_named_and_its_task_never_runs_again(cli, model, standin):
+    env = standin.env(2, faults=f"die hipMemcpyWithStream 1 {in_second_pass(model)} 0")
+    result = cli("run", model.path, "-o", "run.zarr", "--json", env=env, status=1)
+    assert result.error.startswith("device 1 (")
+    assert "died" in result.error
+    data = opened(cli)
+    assert data.status[1].values.tolist() == ["done", "lost"]
+    assert data.duration_ns[1, 1].isnull().all()
+    copies = [
+        c for calls in standin.calls().values() for c in calls if (c.function, c.device) == ("hipMemcpyWithStream", 1)
+    ]
+    assert len(copies) == in_second_pass(model)
+    assert [load["cache"] for load in result.json["loads"]] == ["cold"]
+    assert result.json["passes"][1]["seconds"] is None
+    assert 1 in result.json["passes"][1]["unfinished_devices"]
+
+
+@pytest.mark.parametrize(("status", "words"), [(719, "hipErrorLaunchFailure"), (4242, "4242")])
+def test_copy_that_fails(cli, model, standin, status, words):
+    env = standin.env(2, faults=f"fail hipMemcpyWithStream 0 {in_second_pass(model)} {status}")
+    result = cli("run", model.path, "-o", "run.zarr", env=env, status=1)
+    assert "device 0" in result.error
+    assert words in result.error
+    assert "INCOMPLETE" in result.out
+    data = opened(cli)
+    assert (data.status[0, 1], data.op_count[0, 1]) == ("cut short", 2 + 2 * 3 + 1)
+
+
+def test_copy_that_hangs(cli, model, standin):
+    env = standin.env(2, faults=f"hang hipMemcpyWithStream 1 {in_second_pass(model)} 0")
+    result = cli("run", model.path, "-o", "run.zarr", "--stall-timeout", "3s", env=env, status=1)
+    assert result.error.startswith("device 1 (")
+    assert "no progress for 3 s" in result.error
+    data = opened(cli)
+    assert data.status[:, 1].values.tolist() == ["done", "cut short"]
+    assert data.op_count[1, 1] == 2 + 2 * 3 + 1
+
+
+def test_runtime_that_hangs_as_it_starts(cli, model, standin):
+    env = standin.env(1, faults="hang hipGetDeviceCount -1 0 0")
+    assert "made no progress for 2 s" in cli("run", model.path, "--stall-timeout", "2s", env=env, status=1).error
+
+
+def test_slow_disk_does_not_trip_the_watchdog(cli, model, standin):
+    pause = int(6e6 * 4096 / model.tensors[0].bytes)
+    env = standin.env(1, faults=f"trickle hipMemcpyWithStream 0 {INIT_COPIES + 1} {pause}")
+    report = cli(
+        "run", model.path, "--stall-timeout", "2.5s", "--cache", "cold", "--repeats", 1, "--json", env=env
+    ).json
+    assert max(row["max_seconds"] or 0 for row in report["operations"]) > 5
+
+
+def start_slow_run(cli, model, standin, *options):
+    env = standin.env(2, faults=f"delay hipMemcpyWithStream -1 -{in_second_pass(model)} 400000")
+    run = cli.start("run", model.path, "-o", "run.zarr", *options, env=env)
+    wait_until(lambda: standin.count("hipMemcpyWithStream") >= 2 * in_second_pass(model))
+    return run
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_interrupt_keeps_the_unfinished_pass_marked(cli, model, standin, number):
+    run = start_slow_run(cli, model, standin)
+    # Ctrl-C reaches the command's process group; a batch system's SIGTERM reaches every process.
+    for process in run.family() if number == signal.SIGTERM else [run.process]:
+        os.kill(process.pid, number)
+    assert number.name in run.finish(1).error
+    data = opened(cli)
+    assert data.status[:, 1].values.tolist() == ["cut short"] * 2
+    assert ((data.op_count[:, 1] > 8) & (data.op_count[:, 1] < data.op_count[:, 0])).all()
+    report = cli("report", "run.zarr", "--json", status=1).json
+    assert {row["cache"] for row in report["operations"] + report["loads"]} == {"cold"}
+
+
+def test_kill_9_keeps_the_finished_passes(cli, model, standin):
+    run = start_slow_run(cli, model, standin)
+    run.process.kill()
+    run.finish(-signal.SIGKILL)
+    assert opened(cli).sizes["repeat"] == 1
+    assert "INCOMPLETE" in cli("report", "run.zarr", status=1).out
+
+
+def test_full_disk(cli, model, as_root):
+    (cli.folder / "small").mkdir()
+    script = 'mount -t tmpfs -o size=$0 tmpfs small && { "$@"; status=$?; cp -r small/. kept; exit $status; }'
+    for size, repeats in (("40k", 0), ("900k", 1)):
+        prefix = ["unshare", "--mount", "sh", "-c", script, size]
+        result = cli("run", model.path, "--repeats", 30, "-o", "small/run.zarr", prefix=prefix, status=1)
+        assert "No space left on device. Free some space" in result.error
+        if repeats:
+            assert (opened(cli, "kept/run.zarr").status == "done").all()
+        else:
+            assert not list((cli.folder / "kept").iterdir())
+
+
+def test_output_is_replaced_only_when_asked_ours_and_the_run_succeeded(cli, model, standin):
+    quick = ("run", model.path, "--cache", "cold", "--repeats", 1, "-o")
+
+    def run_id():
+        return xr.open_zarr(cli.folder / "run.zarr").attrs["id"]
+
+    cli(*quick, "run.zarr")
+    first = run_id()
+    assert "--overwrite" in cli(*quick, "run.zarr", status=1).error
+    failing = standin.env(1, faults="fail hipMalloc 0 3 2")
+    error = cli(*quick, "run.zarr", "--overwrite", env=failing, status=1).error
+    assert run_id() == first
+    (draft,) = cli.folder.glob("run-unfinished-*.zarr")
+    assert str(draft) in error
+
+    (cli.folder / "run.zarr/summary/notes.txt").write_text("mine")
+    assert "notes.txt" in cli(*quick, "run.zarr", "--overwrite", status=1).error
+    (cli.folder / "run.zarr/summary/notes.txt").unlink()
+    cli(*quick, "run.zarr", "--overwrite")
+    assert run_id() != first
+    assert {path.name for path in cli.folder.glob("run*")} == {"run.zarr", draft.name}
+
+    xr.Dataset({"theirs": ("x", [1])}).to_zarr(cli.folder / "other.zarr", consolidated=False)
+    for precious in (model.path, "other.zarr", "."):
+        assert "so it is kept" in cli(*quick, precious, "--overwrite", status=1).error
+
+
+def test_cluster_that_is_stopped_as_it_starts_ends(cli):
+    script = "from gguf_profile.cluster.launch import *\nwith launched(Launch(node='a', backend='host')): print('in')"
+    assert cli.start("-c", script, command=[sys.executable]).finish(seconds=30).out == "in\n"
+
+
+def test_closed_log_does_not_end_the_run(cli, model):
+    prefix = ["sh", "-c", '"$@" 2>&1 >/dev/null | head -1', "sh"]
+    cli("run", model.path, "-o", "run.zarr", prefix=prefix)
+    assert xr.open_zarr(cli.folder / "run.zarr").attrs["complete"]

@@ -1,0 +1,105 @@
+"""Cold and warm are labelled by what was measured, also for a user who does not own the model."""
+
+import mmap
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gguf_profile
+from gguf_profile.storage import page_cache
+
+NOBODY = 65534
+
+
+@pytest.fixture(scope="module")
+def large(disk):
+    return gguf_profile.synthesize(disk / "large.gguf", "64MiB")
+
+
+def whole(model):
+    return np.array([[0, model.files[0].bytes]])
+
+
+def read_first(model, share):
+    with model.path.open("rb", buffering=0) as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+        file.read(int(model.files[0].bytes * share))
+
+
+@pytest.mark.parametrize(("share", "label"), [(0, "cold"), (0.5, "partial"), (1, "warm")])
+def test_residency(large, share, label):
+    page_cache.evict(large)
+    read_first(large, share)
+    fraction = page_cache.resident_fraction(large, whole(large))
+    assert fraction == pytest.approx(share, abs=0.02)
+    assert page_cache.cache_label(fraction) == label
+
+
+def test_probe_leaves_a_small_file_cold(model):
+    page_cache.evict(model)
+    assert [page_cache.resident_fraction(model, whole(model)) for _ in range(5)] == [0] * 5
+
+
+def test_model_just_written_is_evicted(model, disk):
+    fresh = gguf_profile.read_model(shutil.copy(model.path, disk / "fresh.gguf"))
+    page_cache.evict(fresh)
+    assert page_cache.resident_fraction(fresh, whole(fresh)) == 0
+
+
+def test_labels_for_a_user_who_does_not_own_the_model(cli, large, disk, as_root, stranger):
+    theirs = Path(shutil.copy(large.path, disk / "theirs.gguf"))
+    os.chown(theirs, NOBODY, NOBODY)
+    theirs.chmod(0o444)
+    # The trap is armed: the kernel tells this user that an evicted file is resident.
+    page_cache.evict(gguf_profile.read_model(theirs))
+    script = (
+        "import ctypes, mmap, sys, numpy; file = open(sys.argv[1]); pages = ctypes.create_string_buffer(1000);"
+        "at = numpy.frombuffer(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ), 'u1');"
+        "ctypes.CDLL(None).mincore(ctypes.c_void_p(at.ctypes.data), 4096000, pages); print(sum(pages.raw))"
+    )
+    assert cli("-c", script, theirs, command=[sys.executable], prefix=stranger).out == "1000\n"
+
+    report = cli("run", theirs, "--devices", 2, "--cold-repeats", 2, "--repeats", 1, "--json", prefix=stranger).json
+    assert [(one["cache"], one["resident_fraction"]) for one in report["passes"]] == [
+        ("cold", 0),
+        ("cold", 0),
+        ("warm", 1),
+    ]
+    read = gguf_profile.open_run(report["stores"][0]).dataset().storage_bytes.sum("device").values
+    assert (read[:2] >= 0.99 * large.tensor_bytes).all()
+    assert read[2] < 0.01 * large.tensor_bytes
+
+
+def test_warm_passes_fill_the_cache_first(cli, large):
+    page_cache.evict(large)
+    result = cli("run", large.path, "--cache", "warm", "--repeats", 1, "--json")
+    assert [one["cache"] for one in result.json["passes"]] == ["warm"]
+    assert "untimed" in result.err
+
+
+def test_cold_is_left_out_while_another_process_maps_the_model(cli, model):
+    with model.path.open("rb") as file:
+        mapping = mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE, mmap.PROT_READ)
+    with mapping:
+        report = cli("run", model.path, "--repeats", 1, "--json").json
+        assert [one["cache"] for one in report["passes"]] == ["warm"]
+        assert any("Cold passes were left out" in note and "mapped" in note for note in report["notes"])
+        assert "No pass could run" in cli("run", model.path, "--cache", "cold", status=1).error
+
+
+def test_warm_is_left_out_where_the_model_cannot_stay_in_memory(cli, disk, standin, small_cgroup):
+    big = gguf_profile.synthesize(disk / "big.gguf", "600MiB")
+    report = cli(
+        "run",
+        big.path,
+        "--json",
+        env=standin.env(1, fast=1) | {"GGUF_PROFILE_SYSROOT": "/"},
+        prefix=small_cgroup(750 << 20),
+    ).json
+    big.path.unlink()
+    assert [one["cache"] for one in report["passes"]] == ["cold"]
+    assert any("Warm passes were left out" in note and "its cgroup" in note for note in report["notes"])

@@ -1,0 +1,120 @@
+"""Runs the real command, and checks after each that it left no traceback and no process."""
+
+import contextlib
+import json
+import os
+import secrets
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[2]
+SHARED = ROOT.parent / "shared"
+COMMAND = [sys.executable, "-m", "gguf_profile"]
+_MARK = "GGUF_PROFILE_TEST_MARK"
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"waited {seconds} s in vain"
+        time.sleep(0.02)
+    return found
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def text(self):
+        """Standard output, with wrapped lines joined."""
+        return " ".join(self.out.split())
+
+    @property
+    def error(self):
+        """The one error, which is the last line."""
+        assert self.err.count("Error: ") == 1, self.err
+        return self.err.splitlines()[-1].split("Error: ")[1]
+
+
+class Started:
+    """A command, and every process descended from it, found by a mark in their environment."""
+
+    def __init__(self, arguments, folder, env, prefix=(), command=COMMAND):
+        self._mark = secrets.token_hex(8)
+        self._out, self._err = (folder / f".{self._mark}.{stream}" for stream in ("out", "err"))
+        with self._out.open("w") as out, self._err.open("w") as err:
+            self.process = subprocess.Popen(
+                [*map(str, [*prefix, *command, *arguments])],
+                cwd=folder,
+                env=os.environ | env | {_MARK: self._mark},
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+            )
+
+    @property
+    def err(self):
+        return self._err.read_text()
+
+    def wait_for(self, text, seconds=60):
+        wait_until(lambda: text in self.err or self.process.poll() is not None, seconds)
+        assert text in self.err
+
+    def family(self):
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get(_MARK) == self._mark:
+                    found.append(process)
+        return found
+
+    def finish(self, status=0, seconds=120):
+        self.process.wait(seconds)
+        result = Result(self.process.returncode, self._out.read_text(), self.err)
+        assert "Traceback" not in result.err, result.err
+        assert status is None or result.status == status, result.err + result.out
+        # Only a command that is killed outright leaves the clearing up to its launcher.
+        wait_until(lambda: not self.family(), 10 if result.status < 0 else 0)
+        return result
+
+    def kill(self):
+        # All are stopped first, or one would see another die and begin an orderly end.
+        family = self.family()
+        for act in (psutil.Process.suspend, psutil.Process.kill):
+            for process in family:
+                with contextlib.suppress(psutil.Error):
+                    act(process)
+        self.process.kill()
+        self.process.wait()
+
+
+class Cli:
+    def __init__(self, folder, env):
+        self.folder, self.env = folder, env
+        self._started = []
+
+    def start(self, *arguments, env=None, **more):
+        # Ceilings take a second, and make calls of their own. A test that wants them says --ceilings.
+        if arguments[:1] == ("run",):
+            arguments = ("run", "--no-ceilings", *arguments[1:])
+        self._started.append(Started(arguments, self.folder, self.env | (env or {}), **more))
+        return self._started[-1]
+
+    def __call__(self, *arguments, status=0, **more):
+        return self.start(*arguments, **more).finish(status)
+
+    def close(self):
+        for started in self._started:
+            started.kill()
