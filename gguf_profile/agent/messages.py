@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from gguf_profile.devices import DeviceInfo, Memory
 from gguf_profile.ops import Ranges
 from gguf_profile.system.ram import Room
 
@@ -30,28 +29,6 @@ class Identity:
     """The resident bytes at which Dask pauses the worker."""
     disturbances: list[str]
     """The worker's settings that get into the timings."""
-
-
-@dataclass(frozen=True)
-class Survey:
-    backend: str
-    devices: list[DeviceInfo]
-    functions: list[str]
-    runtime_version: str | None
-    environment: dict[str, str]
-
-
-@dataclass(frozen=True)
-class Opened:
-    fingerprint: str
-    cpus: list[int]
-    """Those next to its first device, whether or not it is bound to them."""
-    drives_gpu: bool
-    memory: dict[int, Memory | None]
-    """By the device's number on its node, as are the other mappings here."""
-    other_jobs: dict[int, str]
-    facts: dict[str, Any]
-    """Further device variables of the store."""
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,11 @@ def links(session: Session, slots: dict[int, int], seconds: float) -> dict[int, 
 
     def measure(number: int) -> LinkRates | None:
         try:
-            device, info, allocated = session.devices[number], session.infos[number], session.allocated_bytes(number)
+            device, info, allocated = (
+                session.devices[number],
+                session.hardware.infos[number],
+                session.allocated_bytes(number),
+            )
             return ceilings.link_ceilings(device, info, allocated, slots[number], len(slots), seconds, start)
         except threading.BrokenBarrierError:
             return None

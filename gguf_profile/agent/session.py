@@ -2,45 +2,27 @@
 
 import contextlib
 import dataclasses
-import functools
-import os
 import queue
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import psutil
 
-from gguf_profile.agent.evidence import Evidence, setting_facts
-from gguf_profile.agent.messages import Ended, Opened, Planned, Residency, Survey
+from gguf_profile.agent.evidence import Evidence
+from gguf_profile.agent.hardware import Hardware, Opened, Survey
+from gguf_profile.agent.messages import Ended, Planned, Residency
 from gguf_profile.config import Config
-from gguf_profile.devices import Device, DeviceInfo, open_backend
-from gguf_profile.devices.busy import other_job
+from gguf_profile.devices import DeviceInfo
 from gguf_profile.errors import ProfileError
-from gguf_profile.model import Model, fingerprint, read_model
+from gguf_profile.model import Model, read_model
 from gguf_profile.model.generated import generated_model
 from gguf_profile.ops import Ops, Ranges, file_ranges
 from gguf_profile.plan import Node, Plan, Settings, Tables, plan_load, prefers_direct, source_of
 from gguf_profile.plan.ready_made import plan_table
-from gguf_profile.replay import (
-    Replay,
-    RingHandle,
-    Team,
-    Timings,
-    direct_block_bytes,
-    function_names,
-    initialize,
-    shared_ring,
-)
+from gguf_profile.replay import Replay, RingHandle, Team, Timings, direct_block_bytes, shared_ring
 from gguf_profile.storage import page_cache
 from gguf_profile.system import topology
-from gguf_profile.system.affinity import Binding
 from gguf_profile.system.ram import available_ram
-
-_STORED_PREFIXES = ("HIP_", "HSA_", "GPU_", "ROCR_")
-_SECRET_WORDS = ("TOKEN", "SECRET", "PASSWORD", "KEY", "CREDENTIAL")
-
-_backend = functools.cache(open_backend)
 
 
 class Session:
@@ -50,52 +32,20 @@ class Session:
         self.waiting = False
         self._stopped = False
         self._start: queue.SimpleQueue[int] = queue.SimpleQueue()
-        self.devices: dict[int, Device] = {}
         self._undo = contextlib.ExitStack()
+        self.hardware = self._undo.enter_context(contextlib.closing(Hardware()))
+        self.devices = self.hardware.devices
         self._ring = self._undo.enter_context(contextlib.ExitStack())
-        self._initialised: set[frozenset[int]] = set()
-        self._init_ns = 0
-        self._fresh = _backend.cache_info().currsize == 0
-
-    @contextlib.contextmanager
-    def _initialising(self) -> Iterator[None]:
-        begun = time.monotonic_ns()
-        yield
-        self._init_ns += time.monotonic_ns() - begun
 
     def survey(self, backend: str) -> Survey:
-        with self._initialising():
-            self._backend = _backend(backend)
-        environment = {
-            name: value
-            for name, value in os.environ.items()
-            if (name.startswith(_STORED_PREFIXES) or name == "CUDA_VISIBLE_DEVICES")
-            and not any(word in name for word in _SECRET_WORDS)
-        }
-        found = self._backend
-        return Survey(found.name, found.devices(), function_names(found), found.version(), environment)
+        return self.hardware.survey(backend)
 
     def open(self, path: str | int, config: Config, devices: Mapping[int, DeviceInfo], sharing: int) -> Opened:
-        """Read the header, move next to the first device, and open them all. Nothing is allocated.
-
-        A number for `path` is the size of the generated data that stands for a model.
-        """
+        """Read the header, and open the devices. A number for `path` is the size of generated data."""
         self._model = read_model(path) if isinstance(path, str) else self._undo.enter_context(generated_model(path))
-        self._binding = Binding(next(iter(devices.values())).numa_node)
-        self._undo.callback(self._binding.set, False)
-        self._binding.set(config.numa_bind)
-        memory, other_jobs = {}, {}
-        for number, info in devices.items():
-            with self._initialising():
-                self.devices[number] = device = self._backend.open(info.ordinal)
-            self._undo.callback(_close, device)
-            memory[number] = device.memory()
-            if not config.allow_busy and (evidence := other_job(self._backend, info, memory[number], sharing)):
-                other_jobs[number] = evidence
-        self.infos, self.evidence = devices, Evidence(devices)
-        facts, near = setting_facts(self._model), sorted(self._binding.near)
-        self._filesystem = facts["filesystem"]
-        return Opened(fingerprint(self._model), near, self._backend.drives_gpu(), memory, other_jobs, facts)
+        opened = self.hardware.open(self._model, config, devices, sharing)
+        self.evidence, self._filesystem = Evidence(devices), opened.facts["filesystem"]
+        return opened
 
     def model(self) -> Model:
         return self._model
@@ -105,7 +55,7 @@ class Session:
         if self.replay:
             self.replay.release()
         self._config, self._team_size, self.replay = config, len(free_bytes), None
-        cpus = self._binding.set(config.numa_bind)
+        cpus = self.hardware.binding.set(config.numa_bind)
         if config.source in ("auto", "direct"):
             node = dataclasses.replace(node, block_bytes=direct_block_bytes(self._model))
 
@@ -142,14 +92,11 @@ class Session:
 
     def ready(self) -> int | None:
         """Returns the time that initialisation took: unknown, where an earlier run had paid for it."""
-        calls, on_gpu = frozenset(np.unique(self._tables.plans[0].ops["call"]).tolist()), self._backend.name != "host"
+        calls = frozenset(np.unique(self._tables.plans[0].ops["call"]).tolist())
+        init_ns = self.hardware.initialise(calls)
         for number, device in self.devices.items():
-            if on_gpu and calls not in self._initialised:
-                with self._initialising():
-                    initialize(device, calls)
             device.reserve(self._allocations[number], self._config.verify)
-        self._initialised.add(calls)
-        return self._init_ns if self._fresh and on_gpu else None
+        return init_ns
 
     def residency(self, ranges: Ranges, evict: bool) -> Residency:
         if evict:
@@ -247,8 +194,3 @@ class Session:
         with contextlib.suppress(ProfileError), self._undo:
             if self.replay:
                 self.replay.release()
-
-
-def _close(device: Device) -> None:
-    device.select()
-    device.close()

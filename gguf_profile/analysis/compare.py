@@ -8,9 +8,9 @@ from typing import Literal
 import numpy as np
 
 from gguf_profile.analysis.differences import Difference, differences
-from gguf_profile.analysis.stats import known, student_t
+from gguf_profile.analysis.stats import finite_or_none, student_t
 from gguf_profile.analysis.tables.loads import Pass, list_passes, sum_up_loads
-from gguf_profile.analysis.tables.pass_table import GROUPS, Array, Cells
+from gguf_profile.analysis.tables.pass_table import GROUPS, Array, PassTable
 from gguf_profile.ops import Kind
 from gguf_profile.store import Store
 
@@ -93,7 +93,7 @@ def decide(changes: Sequence[Change], limit: float) -> tuple[Gate, str]:
 def compare_runs(base: Store, new: Store, max_slowdown: float | None = None) -> Comparison:
     sides = [_side(store) for store in (base, new)]
     per_byte = any(side.sample for side in sides)
-    both = [Cells([store]) for store in (base, new)]
+    both = [PassTable([store]) for store in (base, new)]
     if any(cells.imported for cells in both):
         changes = _beside_a_trace(both, per_byte, max_slowdown)
     else:
@@ -116,25 +116,25 @@ def _side(store: Store) -> Side:
     )
 
 
-def _times(cells: Cells, per_byte: bool) -> dict[str, list[float]]:
+def _times(cells: PassTable, per_byte: bool) -> dict[str, list[float]]:
     passes = list_passes(cells)
     return {
         load.cache: [
             time
             for index in load.passes
-            if (time := known(_pace(cells, passes[index]) if per_byte else passes[index].seconds))
+            if (time := finite_or_none(_pace(cells, passes[index]) if per_byte else passes[index].seconds))
         ]
         for load in sum_up_loads(cells, passes)
     }
 
 
-def _pace(cells: Cells, one: Pass) -> float:
+def _pace(cells: PassTable, one: Pass) -> float:
     """Seconds per GB of the slowest worker, since a time limit gives all the same time but not the same bytes."""
     members = np.flatnonzero((cells.repeat == one.repeat) & cells.done)
     return _slowest_process(cells, members, per_byte=True)
 
 
-def _slowest_process(cells: Cells, members: Array, per_byte: bool, uploads: bool = False) -> float:
+def _slowest_process(cells: PassTable, members: Array, per_byte: bool, uploads: bool = False) -> float:
     """Its time, or that in upload calls alone. A traced process counts from its own start."""
     device = cells.device[members]
     keys = np.column_stack([cells.node_of_device[device], np.nan_to_num(cells.of_devices("pid")[device])])
@@ -147,10 +147,10 @@ def _slowest_process(cells: Cells, members: Array, per_byte: bool, uploads: bool
     return float(np.fmax.reduce(ns[sizes > 0] / sizes[sizes > 0], initial=np.nan))
 
 
-def _beside_a_trace(both: Sequence[Cells], per_byte: bool, limit: float | None) -> list[Change]:
+def _beside_a_trace(both: Sequence[PassTable], per_byte: bool, limit: float | None) -> list[Change]:
     """A trace's cache state is unknown, so it stands beside each kind of pass."""
 
-    def times(cells: Cells, group: str, uploads: bool) -> list[float]:
+    def times(cells: PassTable, group: str, uploads: bool) -> list[float]:
         counted = cells.done & (cells.imported | (cells.group == group))
         rounds = (np.flatnonzero(cells.repeat == repeat) for repeat in np.unique(cells.repeat))
         found = (_slowest_process(cells, members, per_byte, uploads) for members in rounds if counted[members].all())

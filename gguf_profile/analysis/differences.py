@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gguf_profile.analysis.stats import whole
+from gguf_profile.analysis.stats import int_or_none
 from gguf_profile.errors import ProfileError
 from gguf_profile.ops import Kind
 from gguf_profile.store import Store
@@ -58,7 +58,7 @@ def _facts(store: Store) -> dict[tuple[str, str], Any]:
             else {}
         ),
         **(
-            {("run", "uploaded bytes"): whole(store.read("summary/bytes")[:, :, Kind.COPY].sum())}
+            {("run", "uploaded bytes"): int_or_none(store.read("summary/bytes")[:, :, Kind.COPY].sum())}
             if attributes.get("trace")
             else {}
         ),

@@ -25,16 +25,16 @@ class Percentiles:
     max: float
 
 
-def known(value: Any) -> float | None:
+def finite_or_none(value: Any) -> float | None:
     return None if value is None or not math.isfinite(value) else float(value)
 
 
-def whole(value: Any) -> int | None:
-    return None if known(value) is None else round(float(value))
+def int_or_none(value: Any) -> int | None:
+    return None if finite_or_none(value) is None else round(float(value))
 
 
 def ratio(numerator: float | None, denominator: float | None) -> float | None:
-    return known(numerator / denominator) if numerator is not None and denominator else None
+    return finite_or_none(numerator / denominator) if numerator is not None and denominator else None
 
 
 def spread(values: Sequence[float | None]) -> Spread | None:

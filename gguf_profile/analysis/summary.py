@@ -12,7 +12,7 @@ from gguf_profile.analysis.tables.fits import Fit, list_fits
 from gguf_profile.analysis.tables.functions import FunctionRow, function_rows
 from gguf_profile.analysis.tables.loads import Load, Pass, list_passes, sum_up_loads
 from gguf_profile.analysis.tables.operations import OperationRow, operation_rows
-from gguf_profile.analysis.tables.pass_table import Cells
+from gguf_profile.analysis.tables.pass_table import PassTable
 from gguf_profile.analysis.tables.stragglers import Straggler, find_stragglers
 from gguf_profile.analysis.tables.traced import TracedDevice, traced_devices
 from gguf_profile.analysis.tuning import Tuning, summarize_tuning
@@ -54,7 +54,7 @@ class Summary:
 
 def summarize(stores: Sequence[Store]) -> Summary:
     join_notes = check_joinable(stores)
-    cells, first = Cells(stores), stores[0].attributes
+    cells, first = PassTable(stores), stores[0].attributes
     config = first.get("config") or {}
     passes = list_passes(cells)
     devices = device_rows(cells)
@@ -105,7 +105,7 @@ def summarize(stores: Sequence[Store]) -> Summary:
     )
 
 
-def _lane_notes(cells: Cells) -> Iterator[str]:
+def _lane_notes(cells: PassTable) -> Iterator[str]:
     if cells.queues:
         yield "A copy call only queues its data, so the transfer shows under wait."
     if not cells.imported and (cells["lane_count"] > 1).any():

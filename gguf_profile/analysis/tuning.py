@@ -8,7 +8,7 @@ import numpy as np
 
 from gguf_profile.analysis.compare import compare_times
 from gguf_profile.analysis.stats import Spread, spread
-from gguf_profile.analysis.tables.pass_table import Array, Cells
+from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.ops import Kind
 from gguf_profile.store import Store
 
@@ -61,7 +61,7 @@ class Tuning:
 
 class _Trials:
     def __init__(self, store: Store) -> None:
-        self.table, self.cells = store.table("trials"), Cells([store], every_trial=True)
+        self.table, self.cells = store.table("trials"), PassTable([store], every_trial=True)
 
     def passes(self, trial: int) -> list[Array]:
         cells = self.cells

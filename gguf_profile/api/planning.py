@@ -9,7 +9,7 @@ from gguf_profile.devices.host import MAX_DEVICES
 from gguf_profile.errors import UsageError
 from gguf_profile.model import read_model
 from gguf_profile.options import list_of
-from gguf_profile.plan import Node, Preview, preview_load, settled
+from gguf_profile.plan import Node, Preview, preview_load, resolve
 from gguf_profile.plan.values import gpu_number
 from gguf_profile.replay import direct_block_bytes
 from gguf_profile.text import counted
@@ -41,7 +41,7 @@ def plan_model(
         )
     memory: Sequence[int | None] = sizes * (count // len(sizes)) if sizes else [None] * count
     read = read_model(model)
-    block_bytes = direct_block_bytes(read) if settled(settings).source == "direct" else None
+    block_bytes = direct_block_bytes(read) if resolve(settings).source == "direct" else None
     node = Node((settings.device_ids or ())[:count], memory, block_bytes, cpu_copies=settings.backend == "host")
     return preview_load(read, settings, memory, node)
 

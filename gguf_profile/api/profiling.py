@@ -71,33 +71,33 @@ def profiling(
     `client`, `cluster` or `scheduler`, a local cluster is started. `like` replays an imported trace, and needs
     no `model`.
     """
-    imitation, source = None, None if model is None else model_reference(model)
+    trace_plan, source = None, None if model is None else model_reference(model)
     if like is not None:
-        from gguf_profile.traces.trace_plan import read_imitation
+        from gguf_profile.traces.trace_plan import read_trace_plan
 
-        imitation = read_imitation(like)
-        options = imitation.options(given_options(config, **options), generated=model is None)
+        trace_plan = read_trace_plan(like)
+        options = trace_plan.options(given_options(config, **options), generated=model is None)
         config = None
     elif source is None:
         raise UsageError("Name a model: gguf-profile run MODEL.gguf. Only --like runs without one.")
-    settings, teller = load_config(config, **options), teller_for(progress)
-    where = Where(client, cluster, scheduler, dashboard)
+    settings, reporter = load_config(config, **options), progress_for(progress)
+    where = ClusterTarget(client, cluster, scheduler, dashboard)
     place = where.check(source, output, overwrite, like)
 
     def job(connected: "Client", interrupt: Interrupt) -> tuple[Path, ProfileError | None]:
         from gguf_profile.measure.job import run_job
 
-        data = source or (imitation.generated_bytes if imitation else 0)
-        return run_job(connected, data, settings, place, teller, interrupt, imitation)
+        data = source or (trace_plan.generated_bytes if trace_plan else 0)
+        return run_job(connected, data, settings, place, reporter, interrupt, trace_plan)
 
     with contextlib.ExitStack() as stack:
-        if imitation:
-            stack.enter_context(imitation.explaining(settings))
-        yield stack.enter_context(where.running(job, settings, teller, hold))
+        if trace_plan:
+            stack.enter_context(trace_plan.explaining(settings))
+        yield stack.enter_context(where.running(job, settings, reporter, hold))
 
 
 @dataclass(frozen=True)
-class Where:
+class ClusterTarget:
     """The cluster that a job runs on: one of the first three, or else a local one."""
 
     client: "Client | None" = None
@@ -174,7 +174,7 @@ def _interruptible() -> Iterator[Interrupt]:
             raise
 
 
-def teller_for(progress: Progress | bool) -> Progress:
+def progress_for(progress: Progress | bool) -> Progress:
     if progress is True:
         from gguf_profile.report.progress import stderr_progress
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from gguf_profile.analysis import Comparison, Summary, compare_runs, summarize
 from gguf_profile.analysis.charts.breakdowns import Breakdown, break_down
 from gguf_profile.analysis.charts.collect import chart
-from gguf_profile.analysis.tables.pass_table import Cells
+from gguf_profile.analysis.tables.pass_table import PassTable
 from gguf_profile.errors import ProfileError, UsageError
 from gguf_profile.report import html, terminal
 from gguf_profile.report.layout import to_json
@@ -54,17 +54,17 @@ class Run:
 
     def breakdown(self, by: str) -> list[Breakdown]:
         """Bytes and time by "layer", "role" or "type", in the median pass of each cache state."""
-        return break_down(Cells(self.stores), by)
+        return break_down(PassTable(self.stores), by)
 
     def plots(self, devices: Sequence[int] | None = None) -> "Plots":
         """The figures of the HTML report. `devices` chooses those of `timeline`, which then has more detail."""
         from gguf_profile.report.plots import Plots
 
-        return Plots(self.summary, chart(Cells(self.stores), self.summary, devices))
+        return Plots(self.summary, chart(PassTable(self.stores), self.summary, devices))
 
     def html_maker(self) -> Callable[[], str]:
         """A function that gives the HTML report. It can be pickled, and needs no store."""
-        return partial(html.render, self.summary, chart(Cells(self.stores), self.summary))
+        return partial(html.render, self.summary, chart(PassTable(self.stores), self.summary))
 
     def write_html(self, path: str | os.PathLike[str]) -> Path:
         """What `report --html` does. It replaces no file but an earlier report."""

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gguf_profile.api.profiling import PathLike, Where, teller_for
+from gguf_profile.api.profiling import ClusterTarget, PathLike, progress_for
 from gguf_profile.cluster.launch import DASHBOARD
 from gguf_profile.config import given_options, load_config
 from gguf_profile.errors import ProfileError, UsageError
@@ -57,7 +57,11 @@ def tune(
     given = given_options(**options)
     kept = {name: value for name, value in given.items() if name in KEPT}
     settings = load_config(**{name: value for name, value in given.items() if name in OPTIONS and name != "llama_args"})
-    where, source, teller = Where(client, cluster, scheduler, dashboard), model_reference(model), teller_for(progress)
+    where, source, reporter = (
+        ClusterTarget(client, cluster, scheduler, dashboard),
+        model_reference(model),
+        progress_for(progress),
+    )
     place = where.check(source, output, overwrite)
     for path in config_paths(place.path).values():
         _check_replaceable(path, overwrite)
@@ -66,10 +70,10 @@ def tune(
         from gguf_profile.tuning.tuner import Tuner
 
         local = client is None and cluster is None and scheduler is None
-        return Tuner(source, settings, kept, place, deadline, teller).run(connected, interrupt, local)
+        return Tuner(source, settings, kept, place, deadline, reporter).run(connected, interrupt, local)
 
-    with where.running(job, settings, teller) as run:
-        _write_configs(run, teller)
+    with where.running(job, settings, reporter) as run:
+        _write_configs(run, reporter)
         return run
 
 

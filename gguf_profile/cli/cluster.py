@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from gguf_profile.cli.common import Teller, config_options, dashboard_option
+from gguf_profile.cli.common import StderrProgress, config_options, dashboard_option
 from gguf_profile.cluster.standing import join_cluster, start_cluster
 
 
@@ -20,10 +20,10 @@ def cluster() -> None:
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="Default: a free one.")
 @dashboard_option
 @click.pass_obj
-def start(teller: Teller, /, directory: str, **options: Any) -> None:
+def start(stderr: StderrProgress, /, directory: str, **options: Any) -> None:
     """Run the scheduler until Ctrl-C. DIR receives its address and TLS keys."""
-    start_cluster(directory, progress=teller.progress, **options)
-    teller.progress.say("Stopped.")
+    start_cluster(directory, progress=stderr.progress, **options)
+    stderr.progress.say("Stopped.")
 
 
 @cluster.command()
@@ -35,10 +35,10 @@ def start(teller: Teller, /, directory: str, **options: Any) -> None:
 @click.option("--name", help="What to call this node. Default: its host name.")
 @config_options(["devices", "device_ids", "backend", "wait"])
 @click.pass_obj
-def join(teller: Teller, /, directory: str, **options: Any) -> None:
+def join(stderr: StderrProgress, /, directory: str, **options: Any) -> None:
     """Run one worker for each GPU of this node, until Ctrl-C or the scheduler stops.
 
     With - for DIR, it reads DIR/scheduler.json from standard input.
     """
-    join_cluster(directory, progress=teller.progress, **options)
-    teller.progress.say("Stopped.")
+    join_cluster(directory, progress=stderr.progress, **options)
+    stderr.progress.say("Stopped.")

@@ -53,7 +53,7 @@ def config_options(names: Iterable[str] | None = None) -> Callable[[F], F]:
     return decorate
 
 
-class Teller:
+class StderrProgress:
     """Standard error. Once progress has begun, the outcome is a line like the others."""
 
     @cached_property

@@ -8,7 +8,7 @@ import sys
 import click
 
 from gguf_profile.cli import cluster, model, runs, traces
-from gguf_profile.cli.common import Teller
+from gguf_profile.cli.common import StderrProgress
 from gguf_profile.errors import ProfileError
 from gguf_profile.version import __version__
 
@@ -32,19 +32,19 @@ def exit_status() -> int:
         logging.disable()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
-    teller = Teller()
+    stderr = StderrProgress()
     try:
-        status = commands.main(prog_name="gguf-profile", standalone_mode=False, obj=teller)
+        status = commands.main(prog_name="gguf-profile", standalone_mode=False, obj=stderr)
     except click.ClickException as error:
         error.show()
         status = error.exit_code
     except ProfileError as error:
-        teller.fail(str(error))
+        stderr.fail(str(error))
         status = error.exit_status
     except (click.Abort, KeyboardInterrupt):
-        teller.fail("Interrupted.")
+        stderr.fail("Interrupted.")
         status = 1
     except OSError as error:
-        teller.fail(f"{error.filename or 'Cannot write the output'}: {error.strerror}.")
+        stderr.fail(f"{error.filename or 'Cannot write the output'}: {error.strerror}.")
         status = 1
     return int(status or 0)

@@ -11,7 +11,16 @@ import click
 import gguf_profile
 from gguf_profile.api import tuning
 from gguf_profile.api.profiling import IncompleteRun, Interrupted, profiling
-from gguf_profile.cli.common import F, Teller, config_option, config_options, dashboard_option, json_option, show, width
+from gguf_profile.cli.common import (
+    F,
+    StderrProgress,
+    config_option,
+    config_options,
+    dashboard_option,
+    json_option,
+    show,
+    width,
+)
 from gguf_profile.errors import ProfileError
 from gguf_profile.text import printable
 
@@ -49,10 +58,10 @@ def _showing_what_was_measured(as_json: bool) -> Iterator[None]:
         raise ProfileError(str(stopped)) from None
 
 
-def _say_done(teller: Teller, stored: "Run") -> None:
+def _say_done(stderr: StderrProgress, stored: "Run") -> None:
     marks = [] if stored.summary.gpu_measured else ["no GPU measured"]
     marks += ["a sample"] if stored.summary.sample else []
-    teller.progress.say(f"Done{''.join(f', {mark}' for mark in marks)}. Stored in {stored.path}")
+    stderr.progress.say(f"Done{''.join(f', {mark}' for mark in marks)}. Stored in {stored.path}")
 
 
 @click.command()
@@ -64,19 +73,19 @@ def _say_done(teller: Teller, stored: "Run") -> None:
 @click.option("--hold", is_flag=True, help="Keep the dashboard up after the run, until Ctrl-C.")
 @json_option
 @click.pass_obj
-def run(teller: Teller, /, model: str | None, as_json: bool, hold: bool, **options: Any) -> None:
+def run(stderr: StderrProgress, /, model: str | None, as_json: bool, hold: bool, **options: Any) -> None:
     """Replay a model's load, store the timings and report them."""
     with (
         _showing_what_was_measured(as_json),
-        profiling(model, progress=teller.progress, hold=hold, **options) as stored,
+        profiling(model, progress=stderr.progress, hold=hold, **options) as stored,
     ):
         _show_run(stored, as_json)
         if hold:
             with contextlib.suppress(KeyboardInterrupt):
-                teller.progress.say("The dashboard stays up until Ctrl-C.")
+                stderr.progress.say("The dashboard stays up until Ctrl-C.")
                 while True:
                     signal.pause()
-    _say_done(teller, stored)
+    _say_done(stderr, stored)
 
 
 @click.command()
@@ -86,15 +95,15 @@ def run(teller: Teller, /, model: str | None, as_json: bool, hold: bool, **optio
 @config_options(tuning.OPTIONS)
 @json_option
 @click.pass_obj
-def tune(teller: Teller, /, model: str, as_json: bool, **options: Any) -> None:
+def tune(stderr: StderrProgress, /, model: str, as_json: bool, **options: Any) -> None:
     """Find the fastest way to load a model, and llama.cpp's best flags, by measuring.
 
     It writes RUN.cold.toml and RUN.warm.toml, for `run --config`, beside the store.
     """
     with _showing_what_was_measured(as_json):
-        stored = tuning.tune(model, progress=teller.progress, spent_seconds=time.process_time(), **options)
+        stored = tuning.tune(model, progress=stderr.progress, spent_seconds=time.process_time(), **options)
     _show_run(stored, as_json)
-    _say_done(teller, stored)
+    _say_done(stderr, stored)
 
 
 @click.command()

@@ -3,7 +3,7 @@
 import click
 
 from gguf_profile.api.tracing import Export, export_run, import_trace
-from gguf_profile.cli.common import Teller, json_option, show, width
+from gguf_profile.cli.common import StderrProgress, json_option, show, width
 from gguf_profile.text import counted, printable
 
 
@@ -15,7 +15,13 @@ from gguf_profile.text import counted, printable
 @json_option
 @click.pass_obj
 def import_(
-    teller: Teller, /, traces: tuple[str, ...], output: str | None, overwrite: bool, model: str | None, as_json: bool
+    stderr: StderrProgress,
+    /,
+    traces: tuple[str, ...],
+    output: str | None,
+    overwrite: bool,
+    model: str | None,
+    as_json: bool,
 ) -> int:
     """Store a real program's trace and report its load.
 
@@ -28,7 +34,7 @@ def import_(
     """
     stored = import_trace(*traces, output=output, model=model, overwrite=overwrite)
     show(as_json, lambda: stored.summary, lambda: stored.report(width()))
-    teller.progress.say(f"Stored in {stored.path}")
+    stderr.progress.say(f"Stored in {stored.path}")
     return 0 if stored.complete else 1
 
 

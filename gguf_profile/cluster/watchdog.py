@@ -23,11 +23,11 @@ class Watchdog:
         limit = max(_FEWEST_BEATS * heartbeat_interval(len(beats)), min(self._stall_seconds, _SILENT_SECONDS))
         return {address for address, beat in beats.items() if beat.silent_seconds > limit}
 
-    def check(self, beats: Mapping[str, Beat], seated: Iterable[str], working: Iterable[str]) -> None:
-        """Every worker in `seated` must be alive, and those in `working` must be getting somewhere."""
+    def check(self, beats: Mapping[str, Beat], assigned: Iterable[str], working: Iterable[str]) -> None:
+        """Every worker in `assigned` must be alive, and those in `working` must be getting somewhere."""
         stall_limit = max(_FEWEST_BEATS * heartbeat_interval(len(beats)), self._stall_seconds)
         silent = self.silent(beats)
-        for address in seated:
+        for address in assigned:
             if address not in beats:
                 cause = "its worker died or lost its connection. Look in dmesg there for an OOM kill or a fault"
                 self.unreachable.setdefault(address, cause)

@@ -27,12 +27,12 @@ DISMISSED = 3
 _CLOSE_SECONDS, _FREE_SECONDS = 5, 60
 
 
-class _Tenancy:
-    """A run's hold on this process. It ends when the client says so, or when Dask forgets the `lease` task,
+class Lease:
+    """A run's hold on this process. It ends when the client says so, or when Dask forgets its `task`,
     as it does once the client is gone."""
 
-    def __init__(self, worker: Worker, run: str, lease: Key) -> None:
-        self.worker, self.run, self.lease = worker, run, lease
+    def __init__(self, worker: Worker, run: str, task: Key) -> None:
+        self.worker, self.run, self.task = worker, run, task
         self.session = Session()
         self.running = threading.Lock()
         self.leaving = False
@@ -42,7 +42,7 @@ class _Tenancy:
 
     def pulse(self, worker: Worker) -> dict[str, Any]:
         """Rides on the heartbeat, so watching a run adds no traffic to a worker that is being timed."""
-        if self.lease not in worker.state.tasks:
+        if self.task not in worker.state.tasks:
             worker.loop.add_callback(leave, self.run)
         replay = self.session.replay
         waiting = self.session.waiting or (replay and replay.held_up)
@@ -65,7 +65,7 @@ class _Tenancy:
         return count
 
 
-_tenancies: dict[str, _Tenancy] = {}
+_leases: dict[str, Lease] = {}
 
 
 def clock_id() -> str:
@@ -80,7 +80,7 @@ def _kernel_id() -> str:
 
 def identify(dask_worker: Worker) -> Identity | None:
     """None while the worker is still clearing up after the run before, which may yet end its process."""
-    if _tenancies:
+    if _leases:
         return None
     memory = dask_worker.memory_manager
     fraction = memory.memory_pause_fraction or dask.config.get("distributed.worker.memory.terminate")
@@ -109,53 +109,53 @@ def identify(dask_worker: Worker) -> Identity | None:
 def enter(run: str) -> None:
     """The lease task."""
     worker = get_worker()
-    _tenancies[run] = tenancy = _Tenancy(worker, run, worker.get_current_task())
-    worker.metrics = {**worker.metrics, METRIC: tenancy.pulse}
+    _leases[run] = lease = Lease(worker, run, worker.get_current_task())
+    worker.metrics = {**worker.metrics, METRIC: lease.pulse}
 
 
 def perform(run: str, step: str, method: Callable[..., object], *arguments: object) -> object:
-    """Every other task. A process that has replaced a dead worker has no tenancy, so none runs twice."""
-    if (tenancy := _tenancies.get(run)) is None or tenancy.leaving:
+    """Every other task. A process that has replaced a dead worker has no lease, so none runs twice."""
+    if (lease := _leases.get(run)) is None or lease.leaving:
         return Failure("its worker was restarted")
-    with tenancy.running:
-        tenancy.step, tenancy.thread = step, threading.get_native_id()
-        tenancy.steps_begun += 1
+    with lease.running:
+        lease.step, lease.thread = step, threading.get_native_id()
+        lease.steps_begun += 1
         try:
-            return method(tenancy.session, *arguments)
+            return method(lease.session, *arguments)
         except ProfileError as error:
             return Failure(str(error), isinstance(error, UsageError))
         except (OSError, MemoryError) as error:
             return Failure(str(error) or "out of memory")
         finally:
-            tenancy.step = ""
+            lease.step = ""
 
 
 def call(run: str, method: Callable[..., object], *arguments: object) -> object:
-    return method(_tenancies[run].session, *arguments)
+    return method(_leases[run].session, *arguments)
 
 
 def is_waiting(run: str) -> bool:
-    return _tenancies[run].session.waiting
+    return _leases[run].session.waiting
 
 
 def release(run: str, start_ns: int) -> None:
-    _tenancies[run].session.start(start_ns)
+    _leases[run].session.start(start_ns)
 
 
 async def leave(run: str) -> None:
-    if (tenancy := _tenancies.get(run)) is None or tenancy.leaving:
+    if (lease := _leases.get(run)) is None or lease.leaving:
         return
-    tenancy.leaving, worker = True, tenancy.worker
+    lease.leaving, worker = True, lease.worker
     worker.metrics = {name: metric for name, metric in worker.metrics.items() if name != METRIC}
-    tenancy.session.stop()
+    lease.session.stop()
     try:
-        if await asyncio.to_thread(tenancy.running.acquire, timeout=_CLOSE_SECONDS):
-            await asyncio.wait_for(asyncio.to_thread(tenancy.session.close), _FREE_SECONDS)
+        if await asyncio.to_thread(lease.running.acquire, timeout=_CLOSE_SECONDS):
+            await asyncio.wait_for(asyncio.to_thread(lease.session.close), _FREE_SECONDS)
             return
     except TimeoutError:
         pass
     finally:
-        del _tenancies[run]
+        del _leases[run]
     if NODE_VARIABLE in os.environ:
         # A call that hangs cannot be ended from inside the process. Its launcher starts another.
         os._exit(1)

@@ -1,11 +1,12 @@
-"""Seats each device of a run on a worker that can see it."""
+"""Assigns each device of a run to a worker that can see it."""
 
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from gguf_profile.agent.messages import Identity, Survey
+from gguf_profile.agent.hardware import Survey
+from gguf_profile.agent.messages import Identity
 from gguf_profile.agent.session import Session
 from gguf_profile.cluster.client_side import Fleet
 from gguf_profile.cluster.discovery import Nodes
@@ -17,7 +18,7 @@ from gguf_profile.text import counted, listed
 
 
 @dataclass(frozen=True)
-class Seat:
+class DeviceSlot:
     """One device of the run, and the worker that feeds it."""
 
     device: int
@@ -30,7 +31,7 @@ class Seat:
     survey: Survey
 
 
-def seat_devices(fleet: Fleet, nodes: Nodes, config: Config) -> list[Seat]:
+def assign_devices(fleet: Fleet, nodes: Nodes, config: Config) -> list[DeviceSlot]:
     for name, workers in nodes.items():
         if len({identity.pid for identity in workers.values()}) < len(workers):
             raise ProfileError(
@@ -50,14 +51,14 @@ def seat_devices(fleet: Fleet, nodes: Nodes, config: Config) -> list[Seat]:
         except ProfileError as error:
             raise ProfileError(f"{name}: {error}") from None
     shares = _spread(offers, config.devices)
-    seats: list[Seat] = []
+    slots: list[DeviceSlot] = []
     for name, offer in offers.items():
         for number, (address, info) in enumerate(offer[: shares[name]]):
             if config.schedule == "serial":
                 address, info = offer[0][0], _as_seen_by(surveys[offer[0][0]], surveys[address], info, name)
-            seats.append(Seat(len(seats), name, number, info, address, nodes[name][address], surveys[address]))
-    fleet.keep({address: describe(group) for address, group in by_worker(seats).items()})
-    return seats
+            slots.append(DeviceSlot(len(slots), name, number, info, address, nodes[name][address], surveys[address]))
+    fleet.keep({address: describe(group) for address, group in by_worker(slots).items()})
+    return slots
 
 
 def _spread(offers: Mapping[str, Sequence[object]], count: int | None) -> Counter[str]:
@@ -120,24 +121,24 @@ def _as_seen_by(feeder: Survey, owner: Survey, info: DeviceInfo, node: str) -> D
     return seen
 
 
-def by_worker(seats: Iterable[Seat]) -> dict[str, list[Seat]]:
-    return _grouped(seats, "address")
+def by_worker(slots: Iterable[DeviceSlot]) -> dict[str, list[DeviceSlot]]:
+    return _grouped(slots, "address")
 
 
-def by_node(seats: Iterable[Seat]) -> dict[str, list[Seat]]:
-    return _grouped(seats, "node")
+def by_node(slots: Iterable[DeviceSlot]) -> dict[str, list[DeviceSlot]]:
+    return _grouped(slots, "node")
 
 
-def _grouped(seats: Iterable[Seat], attribute: str) -> dict[str, list[Seat]]:
+def _grouped(slots: Iterable[DeviceSlot], attribute: str) -> dict[str, list[DeviceSlot]]:
     groups = defaultdict(list)
-    for seat in seats:
-        groups[getattr(seat, attribute)].append(seat)
+    for slot in slots:
+        groups[getattr(slot, attribute)].append(slot)
     return dict(groups)
 
 
-def describe(seats: Sequence[Seat]) -> str:
+def describe(slots: Sequence[DeviceSlot]) -> str:
     """Devices of one node, as an error names them."""
-    first, last = seats[0], seats[-1]
-    if len(seats) > 1:
+    first, last = slots[0], slots[-1]
+    if len(slots) > 1:
         return f"devices {first.device}–{last.device} ({first.node})"
     return f"device {first.device} ({', '.join(filter(None, [first.node, first.info.pci_bus_id]))})"

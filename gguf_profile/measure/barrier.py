@@ -8,12 +8,14 @@ from distributed import Future
 
 from gguf_profile.cluster import scheduler_side
 from gguf_profile.cluster.client_side import CALL_SECONDS, Fleet
-from gguf_profile.measure.assignment import Seat
+from gguf_profile.measure.assignment import DeviceSlot
 
 
-def start_together(fleet: Fleet, seats: Iterable[Seat], futures: Mapping[str, Future[Any]]) -> scheduler_side.Start:
+def start_together(
+    fleet: Fleet, slots: Iterable[DeviceSlot], futures: Mapping[str, Future[Any]]
+) -> scheduler_side.Start:
     """Returns once the tasks have been given their start, or a worker has failed to answer."""
-    clocks, pause = {seat.address: seat.identity.clock for seat in seats if seat.address in futures}, 0.01
+    clocks, pause = {slot.address: slot.identity.clock for slot in slots if slot.address in futures}, 0.01
     patience = 4 * CALL_SECONDS + 0.1 * len(set(clocks.values()))
     while True:
         time.sleep(pause := min(0.25, 1.5 * pause))

@@ -13,7 +13,7 @@ from gguf_profile.cluster.client_side import Arguments
 from gguf_profile.errors import ProfileError
 from gguf_profile.measure.assignment import by_node, by_worker
 from gguf_profile.measure.barrier import start_together
-from gguf_profile.measure.checks import Deployment
+from gguf_profile.measure.deployment import Deployment
 from gguf_profile.ops import Ranges
 from gguf_profile.store import Column
 
@@ -21,7 +21,7 @@ from gguf_profile.store import Column
 _PROMISED_SHARE, _PROMISED_SECONDS = 0.2, 2.0
 _SPENT, _MOST_SECONDS = 0.55, 12.0
 _LINKS, _CACHE, _STORAGE = 0.3, 0.15, 0.55
-_MAX_SLOT_SECONDS = 0.1
+_MAX_TURN_SECONDS = 0.1
 _MIN_STORAGE_SECONDS = 0.15
 _COLUMNS = ("kind", "scope", "host", "device", "bytes", "seconds", "gb_per_s", "method", "link_gts", "link_width")
 
@@ -33,18 +33,18 @@ def measure_ceilings(
 ) -> dict[str, Column]:
     """The store's table. `ranges` is what each node loaded; `cold`, whether the run may evict the model."""
     seconds = min(_SPENT * max(_PROMISED_SECONDS, _PROMISED_SHARE * run_seconds), _MOST_SECONDS)
-    nodes = by_node(deployment.seats)
-    for node, seats in nodes.items():
-        plans = [planned[address] for address in by_worker(seats)]
-        if sum(plan.host_bytes for plan in plans) + (len(seats) + 1) * BUFFER_BYTES > min(
+    nodes = by_node(deployment.slots)
+    for node, slots in nodes.items():
+        plans = [planned[address] for address in by_worker(slots)]
+        if sum(plan.host_bytes for plan in plans) + (len(slots) + 1) * BUFFER_BYTES > min(
             plan.room.bytes for plan in plans
         ):
             raise ProfileError(f"{node} has no RAM to spare for their buffers.")
     cpus = {
-        seats[0].address: {cpu for seat in seats for cpu in deployment.opened[seat.address].cpus}
-        for seats in nodes.values()
+        slots[0].address: {cpu for slot in slots for cpu in deployment.opened[slot.address].cpus}
+        for slots in nodes.values()
     }
-    hosts = {seats[0].address: node for node, seats in nodes.items()}
+    hosts = {slots[0].address: node for node, slots in nodes.items()}
     rows = list(_links(deployment, planned, _LINKS * seconds))
     arguments = {address: (ranges[node], _CACHE * seconds, cpus[address]) for address, node in hosts.items()}
     for address, rate in deployment.fleet.step("page cache ceiling", probes.page_cache, arguments).items():
@@ -63,23 +63,23 @@ def _row(kind: str, scope: str, host: str, rate: Rate | None, **more: Any) -> li
 def _at_once(deployment: Deployment, step: str, task: Callable[..., object], arguments: Arguments) -> dict[str, Any]:
     fleet = deployment.fleet
     with fleet.submit(step, task, arguments) as futures:
-        if silent := start_together(fleet, deployment.seats, futures).silent:
+        if silent := start_together(fleet, deployment.slots, futures).silent:
             fleet.raise_lost(silent)
         return fleet.wait(futures)
 
 
 def _links(deployment: Deployment, planned: Mapping[str, Planned], seconds: float) -> Iterator[Row]:
-    loaded = [seat for seat in deployment.seats if planned[seat.address].allocated_bytes[seat.number]]
+    loaded = [slot for slot in deployment.slots if planned[slot.address].allocated_bytes[slot.number]]
     arguments: dict[str, Sequence[object]] = {}
-    for seats in by_node(loaded).values():
-        slots = {seat.number: slot for slot, seat in enumerate(seats)}
-        slot_seconds = min(seconds / (len(slots) + 2), _MAX_SLOT_SECONDS)
-        arguments |= {seat.address: (slots, slot_seconds) for seat in seats}
+    for slots in by_node(loaded).values():
+        turns = {slot.number: turn for turn, slot in enumerate(slots)}
+        turn_seconds = min(seconds / (len(turns) + 2), _MAX_TURN_SECONDS)
+        arguments |= {slot.address: (turns, turn_seconds) for slot in slots}
     measured = _at_once(deployment, "link ceiling", probes.links, arguments)
-    for seat in loaded:
-        alone, together, link = measured[seat.address][seat.number]
+    for slot in loaded:
+        alone, together, link = measured[slot.address][slot.number]
         for scope, rate in (("alone", alone), ("together", together)):
-            yield from _row("link", scope, seat.node, rate, device=seat.device, **link_facts("link", link))
+            yield from _row("link", scope, slot.node, rate, device=slot.device, **link_facts("link", link))
 
 
 def _storage(

@@ -15,9 +15,10 @@ from gguf_profile.cluster.client_side import Fleet, SchedulerLost
 from gguf_profile.cluster.discovery import check_scheduler, find_workers
 from gguf_profile.config import Config
 from gguf_profile.errors import ProfileError
-from gguf_profile.measure.assignment import Seat, by_node, by_worker, seat_devices
+from gguf_profile.measure.assignment import DeviceSlot, assign_devices, by_node, by_worker
 from gguf_profile.measure.ceilings import measure_ceilings
-from gguf_profile.measure.checks import Deployment, deploy, plan_and_check
+from gguf_profile.measure.checks import plan_and_check
+from gguf_profile.measure.deployment import Deployment, deploy
 from gguf_profile.measure.passes import LeftOut, Passes, turns
 from gguf_profile.measure.recorder import Recorder
 from gguf_profile.ops import merge_ranges, range_bytes
@@ -25,7 +26,7 @@ from gguf_profile.output import Output
 from gguf_profile.progress import Progress
 from gguf_profile.signals import Interrupt
 from gguf_profile.text import counted, listed
-from gguf_profile.traces.trace_plan import Imitation
+from gguf_profile.traces.trace_plan import TracePlan
 from gguf_profile.units import format_size
 
 
@@ -36,7 +37,7 @@ def run_job(
     output: Output,
     progress: Progress,
     interrupt: Interrupt,
-    like: Imitation | None = None,
+    like: TracePlan | None = None,
 ) -> tuple[Path, ProfileError | None]:
     """Returns the store, and the error that left it incomplete. An error before any pass is raised."""
     with deployed(client, model, config, progress, interrupt) as (deployment, notes):
@@ -46,9 +47,9 @@ def run_job(
         config, planned = plan_and_check(deployment, config)
         intents = config.intents
         groups = [
-            seats
-            for seats in turns(deployment.seats, config.schedule)
-            if any(planned[seat.address].copied_bytes for seat in seats)
+            slots
+            for slots in turns(deployment.slots, config.schedule)
+            if any(planned[slot.address].copied_bytes for slot in slots)
         ]
         progress.say(_announcement(deployment, planned, groups, len(intents), config))
         init_ns = deployment.fleet.step("initialise", Session.ready, dict.fromkeys(planned, ()))
@@ -67,7 +68,7 @@ def run_job(
             _measure(passes, recorder, intents, groups, progress)
             if config.ceilings:
                 progress.say("Measuring the ceilings.")
-                ranges = {node: passes.node_ranges(seats) for node, seats in by_node(deployment.seats).items()}
+                ranges = {node: passes.node_ranges(slots) for node, slots in by_node(deployment.slots).items()}
                 try:
                     table = measure_ceilings(deployment, planned, ranges, time.monotonic() - begun, "cold" in intents)
                 except ProfileError as error:
@@ -86,9 +87,9 @@ def run_job(
             return recorder.writer.path, error
 
 
-def _imitating(deployment: Deployment, like: Imitation) -> Deployment:
-    fingerprint = deployment.opened[deployment.seats[0].address].fingerprint
-    fewest = min(map(len, by_node(deployment.seats).values()))
+def _imitating(deployment: Deployment, like: TracePlan) -> Deployment:
+    fingerprint = deployment.opened[deployment.slots[0].address].fingerprint
+    fewest = min(map(len, by_node(deployment.slots).values()))
     return dataclasses.replace(deployment, table=like.table(deployment.model, fingerprint, fewest))
 
 
@@ -101,10 +102,10 @@ def deployed(
     check_scheduler(fleet)
     with _claimed(fleet, config, progress), contextlib.closing(fleet):
         nodes, notes = find_workers(fleet, config, progress)
-        seats = seat_devices(fleet, nodes, config)
-        if settings := list(dict.fromkeys(text for seat in seats for text in seat.identity.disturbances)):
+        slots = assign_devices(fleet, nodes, config)
+        if settings := list(dict.fromkeys(text for slot in slots for text in slot.identity.disturbances)):
             notes.append(f"The Dask workers have settings that disturb timing: {listed(settings)}.")
-        yield deploy(fleet, seats, model, config), notes
+        yield deploy(fleet, slots, model, config), notes
 
 
 @contextlib.contextmanager
@@ -126,36 +127,36 @@ def _claimed(fleet: Fleet, config: Config, progress: Progress) -> Iterator[None]
 
 
 def _announcement(
-    deployment: Deployment, planned: Mapping[str, Planned], groups: list[list[Seat]], repeats: int, config: Config
+    deployment: Deployment, planned: Mapping[str, Planned], groups: list[list[DeviceSlot]], repeats: int, config: Config
 ) -> str:
     read = repeats * sum(
         range_bytes(merge_ranges(planned[address].ranges for address in by_worker(node)))
         for group in groups
         for node in by_node(group).values()
     )
-    seats, what = deployment.seats, "the model"
+    slots, what = deployment.slots, "the model"
     if deployment.generated:
         read, what = repeats * sum(plan.copied_bytes for plan in planned.values()), "generated data"
     sample = "A sample: " if any(plan.sample for plan in planned.values()) else ""
-    backend = "host (RAM, no GPU)" if seats[0].survey.backend == "host" else seats[0].survey.backend
+    backend = "host (RAM, no GPU)" if slots[0].survey.backend == "host" else slots[0].survey.backend
     return (
-        f"{sample}{counted(repeats * len(groups), 'pass', 'passes')} on {counted(len(seats), 'device')} of "
+        f"{sample}{counted(repeats * len(groups), 'pass', 'passes')} on {counted(len(slots), 'device')} of "
         f"{backend} will read {'at most ' if config.time_limit else ''}{format_size(read)} of {what} in all."
     )
 
 
 def _measure(
-    passes: Passes, recorder: Recorder, intents: list[str], groups: list[list[Seat]], progress: Progress
+    passes: Passes, recorder: Recorder, intents: list[str], groups: list[list[DeviceSlot]], progress: Progress
 ) -> None:
     repeat = 0
     reasons: dict[str, str] = {}
     for index, intent in enumerate(intents):
         stored = False
-        for turn, seats in enumerate(groups):
+        for turn, slots in enumerate(groups):
             if intent in reasons:
                 break
             try:
-                measured = passes.measure(seats, intent, index * len(groups) + turn + 1, len(intents) * len(groups))
+                measured = passes.measure(slots, intent, index * len(groups) + turn + 1, len(intents) * len(groups))
             except LeftOut as reason:
                 reasons[intent] = f"{intent.capitalize()} passes were left out: {reason}."
                 progress.say(reasons[intent])

@@ -10,8 +10,8 @@ from gguf_profile.cluster.client_side import Fleet, SchedulerLost
 from gguf_profile.config import Config
 from gguf_profile.dashboard import page
 from gguf_profile.dashboard.board import Board, Feed
-from gguf_profile.measure.assignment import Seat, by_worker, describe
-from gguf_profile.measure.checks import Deployment
+from gguf_profile.measure.assignment import DeviceSlot, by_worker, describe
+from gguf_profile.measure.deployment import Deployment
 from gguf_profile.signals import Interrupt
 from gguf_profile.text import counted
 
@@ -19,8 +19,8 @@ _PATIENCE_SECONDS = 3
 
 
 def begin(deployment: Deployment, config: Config, planned: Mapping[str, Planned]) -> None:
-    seats, fleet = deployment.seats, deployment.fleet
-    devices = counted(len(seats), f"{seats[0].survey.backend} device")
+    slots, fleet = deployment.slots, deployment.fleet
+    devices = counted(len(slots), f"{slots[0].survey.backend} device")
     warnings = {
         "NO GPU IS BEING MEASURED.": not all(opened.drives_gpu for opened in deployment.opened.values()),
         "SAMPLE: only part of the model is loaded.": any(plan.sample for plan in planned.values()),
@@ -29,13 +29,13 @@ def begin(deployment: Deployment, config: Config, planned: Mapping[str, Planned]
     board = Board(
         subject=f"{deployment.model.name} onto {devices}",
         warnings=[text for text, applies in warnings.items() if applies][:2],
-        feeds={at: Feed(own[0].node, describe(own), planned[at].copied_bytes) for at, own in by_worker(seats).items()},
+        feeds={at: Feed(own[0].node, describe(own), planned[at].copied_bytes) for at, own in by_worker(slots).items()},
     )
     fleet.on_scheduler(page.show, fleet.client.id, board)
 
 
-def begin_pass(fleet: Fleet, seats: Sequence[Seat], number: int, total: int, label: str) -> None:
-    _tell(fleet, Board.begin_pass, f"Pass {number} of {total}: {label}.", frozenset(by_worker(seats)))
+def begin_pass(fleet: Fleet, slots: Sequence[DeviceSlot], number: int, total: int, label: str) -> None:
+    _tell(fleet, Board.begin_pass, f"Pass {number} of {total}: {label}.", frozenset(by_worker(slots)))
 
 
 def end_pass(fleet: Fleet, label: str, whole: bool, ended: Mapping[str, Ended]) -> None:

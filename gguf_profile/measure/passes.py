@@ -17,9 +17,9 @@ from gguf_profile.cluster.client_side import Fleet, SchedulerLost
 from gguf_profile.config import Config
 from gguf_profile.errors import ProfileError
 from gguf_profile.measure import live_page
-from gguf_profile.measure.assignment import Seat, by_node, by_worker
+from gguf_profile.measure.assignment import DeviceSlot, by_node, by_worker
 from gguf_profile.measure.barrier import start_together
-from gguf_profile.measure.checks import Deployment
+from gguf_profile.measure.deployment import Deployment
 from gguf_profile.ops import Ranges, merge_ranges, range_bytes
 from gguf_profile.progress import Progress
 from gguf_profile.replay import RingHandle
@@ -36,7 +36,7 @@ class Pass:
     """What is known of one pass, so far. Its timings stay on the workers until they are stored."""
 
     fleet: Fleet
-    seats: Sequence[Seat]
+    slots: Sequence[DeviceSlot]
     intent: str
     resident: Mapping[str, float | None]
     """By node."""
@@ -59,11 +59,11 @@ class LeftOut(Exception):
     """The page cache cannot be put in the state that a pass needs. The message says why."""
 
 
-def turns(seats: Sequence[Seat], schedule: str | None) -> list[list[Seat]]:
+def turns(slots: Sequence[DeviceSlot], schedule: str | None) -> list[list[DeviceSlot]]:
     """The groups of devices that start together, in order."""
     groups = defaultdict(list)
-    for seat in seats:
-        groups[seat.number if schedule == "solo" else seat.node if schedule == "by-node" else 0].append(seat)
+    for slot in slots:
+        groups[slot.number if schedule == "solo" else slot.node if schedule == "by-node" else 0].append(slot)
     return list(groups.values())
 
 
@@ -79,13 +79,13 @@ class Passes:
         self._bytes = {address: plan.copied_bytes for address, plan in planned.items()}
         live_page.begin(deployment, config, planned)
 
-    def measure(self, seats: Sequence[Seat], intent: str, number: int, total: int) -> Pass:
+    def measure(self, slots: Sequence[DeviceSlot], intent: str, number: int, total: int) -> Pass:
         """Raises LeftOut. A failure once the pass has started is returned in it, with all that was saved."""
-        resident = self._make_cold(seats) if intent == "cold" else self._make_warm(seats)
+        resident = self._make_cold(slots) if intent == "cold" else self._make_warm(slots)
         label = common_label(map(cache_label, resident.values()))
-        self._progress.begin_pass(number, total, label, sum(self._bytes[address] for address in by_worker(seats)))
-        live_page.begin_pass(self._fleet, seats, number, total, label)
-        measured = self._load(Pass(self._fleet, seats, intent, resident), f"load {label}", self._config.verify)
+        self._progress.begin_pass(number, total, label, sum(self._bytes[address] for address in by_worker(slots)))
+        live_page.begin_pass(self._fleet, slots, number, total, label)
+        measured = self._load(Pass(self._fleet, slots, intent, resident), f"load {label}", self._config.verify)
         live_page.end_pass(self._fleet, label, not measured.error, measured.ended)
         if measured.error:
             self._progress.end_pass("cut short")
@@ -94,13 +94,13 @@ class Passes:
             self._progress.end_pass(f"{format_size(measured.bytes)} in {format_seconds(measured.seconds)}{verified}")
         return measured
 
-    def node_ranges(self, seats: Sequence[Seat]) -> Ranges:
-        return merge_ranges(self._ranges[address] for address in by_worker(seats))
+    def node_ranges(self, slots: Sequence[DeviceSlot]) -> Ranges:
+        return merge_ranges(self._ranges[address] for address in by_worker(slots))
 
-    def _residency(self, seats: Sequence[Seat], evict: bool) -> dict[str, Residency]:
+    def _residency(self, slots: Sequence[DeviceSlot], evict: bool) -> dict[str, Residency]:
         """One worker acts for each node, while no worker reads. Nodes on one kernel share a cache, so take turns."""
         kernels = defaultdict(list)
-        for group in by_node(seats).values():
+        for group in by_node(slots).values():
             kernels[group[0].identity.kernel].append(group)
         found: dict[str, Residency] = {}
         for batch in itertools.zip_longest(*kernels.values()):
@@ -110,8 +110,8 @@ class Passes:
             found |= {groups[address][0].node: answer for address, answer in answers.items()}
         return found
 
-    def _make_cold(self, seats: Sequence[Seat]) -> dict[str, float | None]:
-        resident = {node: found.fraction for node, found in self._residency(seats, evict=True).items()}
+    def _make_cold(self, slots: Sequence[DeviceSlot]) -> dict[str, float | None]:
+        resident = {node: found.fraction for node, found in self._residency(slots, evict=True).items()}
         if all(cache_label(fraction) == "warm" for fraction in resident.values()):
             raise LeftOut(
                 "the model stayed in the page cache when evicted. Another process has it mapped, or it is on a "
@@ -119,16 +119,16 @@ class Passes:
             )
         return resident
 
-    def _make_warm(self, seats: Sequence[Seat]) -> dict[str, float | None]:
-        nodes = by_node(seats)
-        found = self._residency(seats, evict=False)
+    def _make_warm(self, slots: Sequence[DeviceSlot]) -> dict[str, float | None]:
+        nodes = by_node(slots)
+        found = self._residency(slots, evict=False)
         # A time limit shrinks the sample to what this read reaches, so that much may well fit.
         unread = [
-            seat
+            slot
             for node, group in nodes.items()
             if cache_label(found[node].fraction) != "warm"
             and (self._config.time_limit or range_bytes(self.node_ranges(group)) <= found[node].room.bytes)
-            for seat in group
+            for slot in group
         ]
         if unread:
             self._progress.say("Reading the model into the page cache, untimed.")
@@ -144,9 +144,9 @@ class Passes:
             )
         return {node: state.fraction for node, state in found.items()}
 
-    def _share_rings(self, seats: Sequence[Seat]) -> dict[str, RingHandle]:
+    def _share_rings(self, slots: Sequence[DeviceSlot]) -> dict[str, RingHandle]:
         """By node. Each pass has a new one, so that it pays for the pages as a real loader would."""
-        nodes = {group[0].address: group for group in by_node(seats).values()}
+        nodes = {group[0].address: group for group in by_node(slots).values()}
         sizes = {
             address: (len(group) * self._planned[address].staging_bytes,)
             for address, group in nodes.items()
@@ -156,17 +156,17 @@ class Passes:
         return {nodes[address][0].node: handle for address, handle in handles.items()}
 
     def _load(self, measured: Pass, step: str, verify: bool) -> Pass:
-        fleet, workers = self._fleet, by_worker(measured.seats)
+        fleet, workers = self._fleet, by_worker(measured.slots)
         # A warm pass that the time limit ends has only been unlucky, and says nothing of what the cache holds.
         shrink = step == _FILL or measured.intent == "cold"
-        rings = self._share_rings(measured.seats)
+        rings = self._share_rings(measured.slots)
         arguments = {
-            address: (step == _FILL, measured.resident.get(seat.node), rings.get(seat.node))
-            for address, (seat, *_) in workers.items()
+            address: (step == _FILL, measured.resident.get(slot.node), rings.get(slot.node))
+            for address, (slot, *_) in workers.items()
         }
         with fleet.submit(step, Session.load, arguments) as futures:
             try:
-                measured.offsets, silent = start_together(fleet, measured.seats, futures)
+                measured.offsets, silent = start_together(fleet, measured.slots, futures)
                 if silent:
                     fleet.raise_lost(silent)
                 fleet.wait(futures, self._watch(workers, step, futures))

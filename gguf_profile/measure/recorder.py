@@ -13,8 +13,8 @@ from gguf_profile.agent.session import Session
 from gguf_profile.cluster import worker_side
 from gguf_profile.cluster.client_side import SchedulerLost
 from gguf_profile.config import Config
-from gguf_profile.measure.assignment import Seat, by_node, by_worker
-from gguf_profile.measure.checks import Deployment
+from gguf_profile.measure.assignment import DeviceSlot, by_node, by_worker
+from gguf_profile.measure.deployment import Deployment
 from gguf_profile.measure.passes import Pass
 from gguf_profile.ops import KIND_OF_CALL, NONE, merge_ranges, range_bytes
 from gguf_profile.output import Output
@@ -36,8 +36,8 @@ class Recorder:
     ) -> None:
         self._generated = deployment.generated
         self._notes: list[str] = []
-        seats, model, first = deployment.seats, deployment.model, deployment.seats[0]
-        nodes = {node: group[0] for node, group in by_node(seats).items()}
+        slots, model, first = deployment.slots, deployment.model, deployment.slots[0]
+        nodes = {node: group[0] for node, group in by_node(slots).items()}
         attributes = {
             "source": "run",
             "backend": first.survey.backend,
@@ -47,12 +47,12 @@ class Recorder:
             "model": None
             if deployment.generated
             else model_attribute(model, deployment.opened[first.address].fingerprint),
-            "environment": {node: seat.survey.environment for node, seat in nodes.items()},
-            "disturbances": {node: seat.identity.disturbances for node, seat in nodes.items()},
+            "environment": {node: slot.survey.environment for node, slot in nodes.items()},
+            "disturbances": {node: slot.identity.disturbances for node, slot in nodes.items()},
             "notes": [],
             "failure": None,
         }
-        rows = [_device_row(deployment, seat, planned[seat.address], init_ns[seat.address]) for seat in seats]
+        rows = [_device_row(deployment, slot, planned[slot.address], init_ns[slot.address]) for slot in slots]
         devices = {name: [row[name] for row in rows] for name in rows[0]}
         most_ops = max(plan.most_ops for plan in planned.values())
         self.writer = Writer(output, attributes, devices, first.survey.functions, most_ops)
@@ -68,69 +68,69 @@ class Recorder:
         """Store a pass. Raises, once it is stored, if a worker was lost while its timings were fetched."""
         if any(ended.timed_out for ended in measured.ended.values()):
             self.writer.update(sample=True)
-        lost: list[Seat] = []
+        lost: list[DeviceSlot] = []
         self.writer.write_pass(repeat, self._records(measured, {"turn": turn, **facts}, lost))
         if lost and not measured.error:
-            measured.fleet.raise_lost(seat.address for seat in lost)
+            measured.fleet.raise_lost(slot.address for slot in lost)
 
-    def _records(self, measured: Pass, common: Mapping[str, Any], lost: list[Seat]) -> Iterator[Record]:
+    def _records(self, measured: Pass, common: Mapping[str, Any], lost: list[DeviceSlot]) -> Iterator[Record]:
         file_bytes = {
             node: range_bytes(
-                merge_ranges(measured.ended[at].ranges for at in by_worker(seats) if at in measured.ended)
+                merge_ranges(measured.ended[at].ranges for at in by_worker(slots) if at in measured.ended)
             )
-            for node, seats in by_node(measured.seats).items()
+            for node, slots in by_node(measured.slots).items()
         }
-        for _, group in itertools.groupby(measured.seats, lambda seat: seat.device // DEVICES_PER_CHUNK):
-            seats = list(group)
-            timings = self._fetch(seats, measured)
-            for seat in seats:
+        for _, group in itertools.groupby(measured.slots, lambda slot: slot.device // DEVICES_PER_CHUNK):
+            slots = list(group)
+            timings = self._fetch(slots, measured)
+            for slot in slots:
                 facts = {
                     **common,
                     "intent": measured.intent,
-                    "cache": cache_label(measured.resident[seat.node]),
-                    "resident_fraction": measured.resident[seat.node],
-                    "clock_offset_ns": measured.offsets[seat.address].offset_ns,
-                    "clock_uncertainty_ns": measured.offsets[seat.address].uncertainty_ns,
+                    "cache": cache_label(measured.resident[slot.node]),
+                    "resident_fraction": measured.resident[slot.node],
+                    "clock_offset_ns": measured.offsets[slot.address].offset_ns,
+                    "clock_uncertainty_ns": measured.offsets[slot.address].uncertainty_ns,
                     "status": Status.LOST,
                 }
-                if not isinstance(timed := timings.get(seat.address), Timings):
-                    lost.append(seat)
-                    yield Record(seat.device, facts)
+                if not isinstance(timed := timings.get(slot.address), Timings):
+                    lost.append(slot)
+                    yield Record(slot.device, facts)
                     continue
-                ended = measured.ended[seat.address]
-                facts |= ended.facts.get(seat.number, {}) | {
+                ended = measured.ended[slot.address]
+                facts |= ended.facts.get(slot.number, {}) | {
                     "status": Status.DONE if ended.whole else Status.CUT_SHORT,
-                    "file_bytes": None if self._generated else file_bytes[seat.node],
+                    "file_bytes": None if self._generated else file_bytes[slot.node],
                     "verified": ended.verified,
                 }
-                yield Record(seat.device, facts, _columns(timed, seat.number))
+                yield Record(slot.device, facts, _columns(timed, slot.number))
 
-    def _fetch(self, seats: Sequence[Seat], measured: Pass) -> dict[str, Any]:
-        addresses = by_worker(seats).keys() & measured.ended.keys()
+    def _fetch(self, slots: Sequence[DeviceSlot], measured: Pass) -> dict[str, Any]:
+        addresses = by_worker(slots).keys() & measured.ended.keys()
         try:
             return measured.fleet.on_workers(addresses, worker_side.call, measured.fleet.run, Session.take_timings)
         except SchedulerLost:
             return {}
 
 
-def _device_row(deployment: Deployment, seat: Seat, planned: Planned, init_ns: int | None) -> dict[str, Any]:
+def _device_row(deployment: Deployment, slot: DeviceSlot, planned: Planned, init_ns: int | None) -> dict[str, Any]:
     return {
-        "host": seat.node,
-        "ordinal": None if seat.survey.backend == "host" else seat.info.ordinal,
-        "name": seat.info.name,
-        "pci_bus_id": seat.info.pci_bus_id,
-        "numa_node": seat.info.numa_node,
-        **link_facts("slot_link", seat.info.slot_link),
-        **link_facts("card_link", seat.info.card_link),
+        "host": slot.node,
+        "ordinal": None if slot.survey.backend == "host" else slot.info.ordinal,
+        "name": slot.info.name,
+        "pci_bus_id": slot.info.pci_bus_id,
+        "numa_node": slot.info.numa_node,
+        **link_facts("slot_link", slot.info.slot_link),
+        **link_facts("card_link", slot.info.card_link),
         "cpus": spans(planned.cpus),
         "cpu_numa_nodes": spans(planned.cpu_numa_nodes),
-        "pid": seat.identity.pid,
-        "total_bytes": seat.info.total_bytes,
-        "free_bytes": deployment.free_bytes(seat),
-        "runtime_version": seat.survey.runtime_version,
+        "pid": slot.identity.pid,
+        "total_bytes": slot.info.total_bytes,
+        "free_bytes": deployment.free_bytes(slot),
+        "runtime_version": slot.survey.runtime_version,
         "init_ns": init_ns,
-        "integrated": None if seat.survey.backend == "host" else seat.info.integrated,
-        **deployment.opened[seat.address].facts,
+        "integrated": None if slot.survey.backend == "host" else slot.info.integrated,
+        **deployment.opened[slot.address].facts,
     }
 
 

@@ -5,7 +5,7 @@ from gguf_profile.plan.node import Node
 from gguf_profile.plan.notes import FIT_REMEDY, SPLIT_INSTEAD
 from gguf_profile.plan.planner import Plan, plan_load, require_tensors
 from gguf_profile.plan.preview import Contents, Preview, preview_load
-from gguf_profile.plan.settings import Settings, queues_copies, settled, with_pattern_defaults
+from gguf_profile.plan.settings import Settings, queues_copies, resolve, with_pattern_defaults
 from gguf_profile.plan.steps.opening import through_page_cache
 from gguf_profile.plan.tables import Tables, source_of
 
@@ -23,7 +23,7 @@ __all__ = [
     "preview_load",
     "queues_copies",
     "require_tensors",
-    "settled",
+    "resolve",
     "source_of",
     "through_page_cache",
     "with_pattern_defaults",

@@ -13,7 +13,7 @@ from gguf_profile.plan.llama.placement import HOST, Parts, place
 from gguf_profile.plan.node import Node
 from gguf_profile.plan.notes import plan_notes
 from gguf_profile.plan.sequence import Sequencer
-from gguf_profile.plan.settings import Settings, settled
+from gguf_profile.plan.settings import Settings, resolve
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def plan_load(
     A source that is left to each pass is planned as buffered. `within` leaves a pipeline only those bytes to copy.
     """
     require_tensors(model)
-    settings, node, count = settled(settings), node or Node(), len(free_bytes)
+    settings, node, count = resolve(settings), node or Node(), len(free_bytes)
     sequencer = Sequencer(model, settings, node, count)
     if settings.split_mode == "replicate":
         tensors = np.flatnonzero(sequencer.sizes).repeat(len(devices))

@@ -13,7 +13,7 @@ from gguf_profile.plan.llama.roles import block_and_role
 from gguf_profile.plan.node import Node
 from gguf_profile.plan.notes import BY_PASS, SPLIT_INSTEAD
 from gguf_profile.plan.planner import plan_load
-from gguf_profile.plan.settings import Settings, settled, with_pattern_defaults
+from gguf_profile.plan.settings import Settings, resolve, with_pattern_defaults
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,9 @@ class Preview:
 
 def preview_load(model: Model, settings: Settings, memory_bytes: Sequence[int | None], node: Node) -> Preview:
     """Like `run`, it splits by layers where no split was asked for and replicas do not fit."""
-    preview = _preview(model, settled(settings), memory_bytes, node)
+    preview = _preview(model, resolve(settings), memory_bytes, node)
     if with_pattern_defaults(settings).split_mode is None and any(plan.fits is False for plan in preview.devices):
-        preview = _preview(model, settled(dataclasses.replace(settings, split_mode="layer")), memory_bytes, node)
+        preview = _preview(model, resolve(dataclasses.replace(settings, split_mode="layer")), memory_bytes, node)
         return dataclasses.replace(preview, notes=(SPLIT_INSTEAD, *preview.notes))
     return preview
 

@@ -14,14 +14,14 @@ from gguf_profile.plan.patterns import PATTERNS
 from gguf_profile.plan.settings import Settings
 from gguf_profile.plan.steps import transfers
 from gguf_profile.plan.steps.allocators import Column, lay_out
-from gguf_profile.plan.steps.lanes import dealt, in_lanes
+from gguf_profile.plan.steps.lanes import in_lanes, split_among_threads
 from gguf_profile.plan.steps.opening import open_files, populate_files, populate_parts
 from gguf_profile.plan.steps.pipeline import pipeline
 from gguf_profile.units import MIB
 
 
 class Sequencer:
-    """`settings` must be settled. `count` is the number of the node's devices."""
+    """`settings` must be resolved. `count` is the number of the node's devices."""
 
     def __init__(self, model: Model, settings: Settings, node: Node, count: int) -> None:
         self.model, self.settings, self.node, self.count = model, settings, node, count
@@ -79,7 +79,10 @@ class Sequencer:
             bodies, between = [inserted(ops, starts[places], between)], joined()
         else:
             chunk = self._chunk(copies)
-            lanes = [self._transfer(run, chunk) for run in dealt(copies, chunk, self.block, self.settings.threads or 1)]
+            lanes = [
+                self._transfer(run, chunk)
+                for run in split_among_threads(copies, chunk, self.block, self.settings.threads or 1)
+            ]
             bodies, staging_bytes = [lane.ops for lane in lanes], sum(lane.staging_bytes for lane in lanes)
         used, late = own, joined()
         if leads and not self.mapped and (on_host := parts.device == HOST).any():
@@ -114,7 +117,7 @@ class Sequencer:
         rank, team = (devices[0], self.count) if staged and replicas and len(devices) == 1 else (0, 1)
         shape = pipeline_shape(self.settings, self.node, self.block, rank, team, int(table["bytes"].sum()))
         if not staged:
-            runs = dealt(table, shape.chunk, 1, shape.lanes)
+            runs = split_among_threads(table, shape.chunk, 1, shape.lanes)
             return [self._transfer(run, shape.chunk).ops for run in runs], 0
         bodies = pipeline(table, shape, self.read, Call.COPY_ASYNC if self.pinned else self.pattern.copy)
         return bodies, len(bodies) * shape.lane_bytes

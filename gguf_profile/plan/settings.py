@@ -133,7 +133,7 @@ def with_pattern_defaults(settings: S) -> S:
     )
 
 
-def settled(settings: S, integrated: bool = False) -> S:
+def resolve(settings: S, integrated: bool = False) -> S:
     """With nothing left open, for devices of which some are `integrated` or none is."""
     settings = with_pattern_defaults(settings)
     source, staging = _source_and_staging(settings, integrated)

@@ -39,7 +39,7 @@ _NOTE = (
 
 
 @dataclass(frozen=True)
-class Imitation:
+class TracePlan:
     """`ops` is in the trace's order of time, and has no source in a file yet."""
 
     store: Store
@@ -106,13 +106,14 @@ class Imitation:
                 raise ProfileError(
                     f"{model.name} is smaller than one of the trace's copies. Name the traced model, or none."
                 )
-            offset *= offset + size <= limit
+            if offset + size > limit:
+                offset = 0
             ops["file"][row], ops["file_offset"][row] = file, offset
             offset += size
         return ops
 
 
-def read_imitation(path: str | os.PathLike[str]) -> Imitation:
+def read_trace_plan(path: str | os.PathLike[str]) -> TracePlan:
     store = Store(path)
     if store.attributes["source"] != "import" or not store.repeat_count:
         raise ProfileError(
@@ -147,7 +148,7 @@ def read_imitation(path: str | os.PathLike[str]) -> Imitation:
         if homeless
         else []
     )
-    return Imitation(store, joined(*tables)[np.argsort(np.concatenate(starts), kind="stable")], (_NOTE, *notes))
+    return TracePlan(store, joined(*tables)[np.argsort(np.concatenate(starts), kind="stable")], (_NOTE, *notes))
 
 
 def _call(function: str) -> Call:

@@ -10,7 +10,8 @@ from typing import Any
 from gguf_profile.agent.session import Session
 from gguf_profile.config import Config, load_config
 from gguf_profile.errors import ProfileError
-from gguf_profile.measure.checks import Deployment, plan_and_check
+from gguf_profile.measure.checks import plan_and_check
+from gguf_profile.measure.deployment import Deployment
 from gguf_profile.measure.passes import LeftOut, Passes
 from gguf_profile.measure.recorder import Recorder
 from gguf_profile.output import Output
@@ -63,7 +64,7 @@ class Trials:
         init_ns = deployment.fleet.step("initialise", Session.ready, dict.fromkeys(planned, ()))
         self.recorder = self.recorder or Recorder(self.output, deployment, config, planned, init_ns)
         try:
-            measured = Passes(deployment, config, planned, Progress()).measure(deployment.seats, cache, 1, 1)
+            measured = Passes(deployment, config, planned, Progress()).measure(deployment.slots, cache, 1, 1)
         except LeftOut as reason:
             if stage == "search":
                 self.left_out[cache] = f"{cache.capitalize()} loads were not tuned: {reason}."

@@ -14,7 +14,7 @@ from distributed import Client
 from gguf_profile.cluster import connect
 from gguf_profile.config import Config
 from gguf_profile.errors import ProfileError
-from gguf_profile.measure.checks import Deployment
+from gguf_profile.measure.deployment import Deployment
 from gguf_profile.measure.job import deployed
 from gguf_profile.output import Output
 from gguf_profile.progress import Progress
@@ -112,7 +112,7 @@ class Tuner:
                 end = self._after(_OWN_SHARE, self._deadline)
                 for index, cache in enumerate(self._caches):
                     self._tune(deployment, cache, self._after(1 / (len(self._caches) - index), end))
-                backend = deployment.seats[0].survey.backend
+                backend = deployment.slots[0].survey.backend
             if self._winners:
                 self._rank_llama(client, interrupt, fresh=local and backend == "hip")
                 if backend == "hip" and not local:
@@ -133,11 +133,11 @@ class Tuner:
         if not stage.trial(DEFAULT):
             return
         if not (first := stage.last[DEFAULT]).whole:
-            stage.sample_bytes = max(_LEAST_SAMPLE_BYTES, first.bytes // len(deployment.seats))
+            stage.sample_bytes = max(_LEAST_SAMPLE_BYTES, first.bytes // len(deployment.slots))
         stage.pass_seconds = max(_LEAST_LIMIT_SECONDS, min(2 * each, 3 * first.seconds))
         self._rates[cache] = first.bytes / first.seconds
-        cpus = len({cpu for seat in deployment.seats for cpu in deployment.opened[seat.address].cpus})
-        numa = any(seat.info.numa_node is not None for seat in deployment.seats)
+        cpus = len({cpu for slot in deployment.slots for cpu in deployment.opened[slot.address].cpus})
+        numa = any(slot.info.numa_node is not None for slot in deployment.slots)
         # Where time ran out after trials that could not run, the search returns one of those.
         winner = found if (found := search(stage, DEFAULT, cpus, numa)) in stage.last else DEFAULT
         self._winners[cache] = self._numbers(winner, stage)
@@ -147,7 +147,7 @@ class Tuner:
     def _confirm(self, searched: _Stage, winner: Knobs, until: float) -> None:
         """The search favours lucky passes, so the winner is measured afresh: on whole passes, if they fit."""
         deployment, pair = searched.deployment, (winner, DEFAULT)
-        whole_bytes = deployment.model.tensor_bytes * (len(deployment.seats) if self._config.split_mode is None else 1)
+        whole_bytes = deployment.model.tensor_bytes * (len(deployment.slots) if self._config.split_mode is None else 1)
         whole = [
             last.seconds * (1 if last.whole else whole_bytes / last.bytes)
             for last in map(searched.last.__getitem__, pair)
@@ -182,7 +182,7 @@ class Tuner:
                 entrants[Knobs("llama.cpp", load_mode="mmap", environment=ALWAYS_STAGE)] = staging
             elif fresh:
                 self._notes.append(f"The budget left no time for the fresh workers that {ALWAYS_STAGE} needs.")
-            devices = len(deployment.seats)
+            devices = len(deployment.slots)
             for index, (cache, rate) in enumerate(self._rates.items()):
                 until = self._after(1 / (len(self._rates) - index), self._deadline)
                 each = (until - time.monotonic()) / (MIN_ROUNDS + 1) / len(entrants)

@@ -7,7 +7,7 @@ import pytest
 
 import gguf_profile
 from gguf_profile.analysis.charts.collect import MOST_BARS, chart
-from gguf_profile.analysis.tables.pass_table import Cells
+from gguf_profile.analysis.tables.pass_table import PassTable
 from gguf_profile.ops import Kind
 from tests.support.scripted import QUEUE, in_turn, scripted
 from tests.support.simulated import simulate
@@ -17,7 +17,7 @@ TENSORS = {"token_embd.weight": "F16", "blk.10.ffn_up.weight": "Q4_K", "blk.2.ff
 
 def charts_of(*paths, devices=None):
     run = gguf_profile.open_run(*paths)
-    return chart(Cells(run.stores), run.summary, devices)
+    return chart(PassTable(run.stores), run.summary, devices)
 
 
 def parts(path, by):

@@ -6,7 +6,7 @@ from gguf import GGMLQuantizationType
 
 from gguf_profile import UsageError, plan_model, read_model
 from gguf_profile.ops import Call, file_ranges, range_bytes
-from gguf_profile.plan import Node, Settings, plan_load, settled
+from gguf_profile.plan import Node, Settings, plan_load, resolve
 from gguf_profile.plan.steps.allocators import caching_allocator
 from tests.support.loads import F16, F32, Q8, decoder, write_model
 
@@ -165,8 +165,8 @@ def test_direct_reads(made):
 
 
 def test_integrated_devices_are_not_fed_from_a_mapping():
-    assert settled(Settings(pattern="llama.cpp"), integrated=True).load_mode == "none"
-    assert settled(Settings(pattern="llama.cpp", load_mode="mmap"), integrated=True).load_mode == "mmap"
+    assert resolve(Settings(pattern="llama.cpp"), integrated=True).load_mode == "none"
+    assert resolve(Settings(pattern="llama.cpp", load_mode="mmap"), integrated=True).load_mode == "mmap"
 
 
 @pytest.mark.parametrize(("mode", "call"), [("mmap", Call.POPULATE), ("none", Call.READ)])

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gguf_profile.analysis.charts.views import Ops, View, choose_views, operations
-from gguf_profile.analysis.stats import known, ratio, whole
-from gguf_profile.analysis.tables.pass_table import Array, Cells
+from gguf_profile.analysis.stats import finite_or_none, int_or_none, ratio
+from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.errors import UsageError
 from gguf_profile.ops import Kind
 from gguf_profile.plan.llama.roles import block_and_role
@@ -86,11 +86,19 @@ class BreakdownsBuilder:
 
     def _part(self, name: str, tensors: int, sums: Array) -> Part:
         _, copies, size, ns, copy_ns = sums.tolist()
-        share = ratio(known(ns), known(self._sums[3].sum()))
-        return Part(name, tensors, int(copies), whole(size), known(ns / 1e9), share, ratio(known(size), known(copy_ns)))
+        share = ratio(finite_or_none(ns), finite_or_none(self._sums[3].sum()))
+        return Part(
+            name,
+            tensors,
+            int(copies),
+            int_or_none(size),
+            finite_or_none(ns / 1e9),
+            share,
+            ratio(finite_or_none(size), finite_or_none(copy_ns)),
+        )
 
 
-def break_down(cells: Cells, by: str) -> list[Breakdown]:
+def break_down(cells: PassTable, by: str) -> list[Breakdown]:
     """One for the median pass of each cache state."""
     check_by(by)
     found = []

@@ -10,9 +10,9 @@ from gguf_profile.analysis.charts.rates import LoadRates, LoadRatesBuilder, Size
 from gguf_profile.analysis.charts.timeline import Timeline, TimelineBuilder
 from gguf_profile.analysis.charts.topology import Layout, layouts
 from gguf_profile.analysis.charts.views import View, choose_views, operations
-from gguf_profile.analysis.stats import whole
+from gguf_profile.analysis.stats import int_or_none
 from gguf_profile.analysis.summary import Summary
-from gguf_profile.analysis.tables.pass_table import Cells
+from gguf_profile.analysis.tables.pass_table import PassTable
 from gguf_profile.errors import UsageError
 
 MOST_BARS = 40_000
@@ -36,7 +36,7 @@ class Charts:
     trial: int | None
 
 
-def chart(cells: Cells, summary: Summary, devices: Sequence[int] | None = None) -> Charts:
+def chart(cells: PassTable, summary: Summary, devices: Sequence[int] | None = None) -> Charts:
     everyone = list(range(cells.device_count))
     if devices is not None and not (len(devices) and set(devices) <= set(everyone)):
         raise UsageError(f"devices: name one or more of this run's, which are numbered from 0 to {everyone[-1]}.")
@@ -69,15 +69,15 @@ def chart(cells: Cells, summary: Summary, devices: Sequence[int] | None = None) 
         load_rates,
         breakdowns,
         layouts(cells),
-        whole(cells["trial"].max(initial=0)) if len(cells.device) else None,
+        int_or_none(cells["trial"].max(initial=0)) if len(cells.device) else None,
     )
 
 
-def _outstanding(cells: Cells, summary: Summary, view: View) -> list[int]:
+def _outstanding(cells: PassTable, summary: Summary, view: View) -> list[int]:
     """Devices that a finding singles out, then the slowest, and last a middling one to set them against."""
     if cells.device_count <= MOST_ROWS:
         return list(range(cells.device_count))
-    slowest = cells.device[view.cells[np.argsort(-np.nan_to_num(cells.load_ns[view.cells]))]].tolist()
+    slowest = cells.device[view.cells[np.argsort(-np.nan_to_num(cells.own_ns[view.cells]))]].tolist()
     few = [finding.devices[0] for finding in summary.findings if 0 < len(finding.devices) <= CLOSE_UP_ROWS]
     first = list(dict.fromkeys(few[: CLOSE_UP_ROWS // 2] + slowest))[: CLOSE_UP_ROWS - 1]
     return list(dict.fromkeys([*first, slowest[len(slowest) // 2]]))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gguf_profile.analysis.charts.views import Ops, View, origins_ns
-from gguf_profile.analysis.tables.pass_table import Array, Cells
+from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.ops import Kind
 
 SLICES = 40
@@ -63,7 +63,7 @@ class SizeRatesBuilder:
 
 
 class LoadRatesBuilder:
-    def __init__(self, cells: Cells, view: View) -> None:
+    def __init__(self, cells: PassTable, view: View) -> None:
         self._cache = view.cache
         devices, totals = cells.device[view.cells], np.zeros(cells.device_count)
         totals[devices] = np.nan_to_num(cells.copied_bytes[view.cells])

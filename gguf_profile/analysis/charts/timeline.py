@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gguf_profile.analysis.charts.views import Ops, View
-from gguf_profile.analysis.tables.pass_table import Array, Cells
+from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.ops import Kind
 
 _ROW_HEIGHT = 0.84
@@ -47,7 +47,7 @@ class Timeline:
 
 
 class TimelineBuilder:
-    def __init__(self, cells: Cells, view: View, devices: list[int], most_bars: int) -> None:
+    def __init__(self, cells: PassTable, view: View, devices: list[int], most_bars: int) -> None:
         self._label, self._devices = view.label, devices
         self._row = np.full(cells.device_count, -1)
         self._row[devices] = np.arange(len(devices))

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gguf_profile.analysis.stats import known, whole
-from gguf_profile.analysis.tables.pass_table import Cells
+from gguf_profile.analysis.stats import finite_or_none, int_or_none
+from gguf_profile.analysis.tables.pass_table import PassTable
 from gguf_profile.system.topology import Link
 
 
@@ -27,7 +27,7 @@ class Layout:
     devices: list[Attachment]
 
 
-def layouts(cells: Cells) -> list[Layout]:
+def layouts(cells: PassTable) -> list[Layout]:
     """The commonest first, and then the rarest, since those are the nodes to look at."""
     seen = np.full((2, cells.device_count), np.nan)
     capacity = np.nan_to_num(cells["link_gts"] * cells["link_width"])
@@ -36,7 +36,7 @@ def layouts(cells: Cells) -> list[Layout]:
     names = ("name", "pci_bus_id", "numa_node", "cpus", "slot_link_gts", "slot_link_width")
     columns = zip(*(cells.of_devices(name).tolist() for name in names), *seen.tolist(), strict=True)
     attached = [
-        Attachment(name, bus_id, whole(numa), cpus, _link(*links[:2]), _link(*links[2:]))
+        Attachment(name, bus_id, int_or_none(numa), cpus, _link(*links[:2]), _link(*links[2:]))
         for name, bus_id, numa, cpus, *links in columns
     ]
     hosts = defaultdict(list)
@@ -51,4 +51,4 @@ def _count(layout: Layout) -> int:
 
 
 def _link(speed: float, lanes: float) -> Link | None:
-    return None if known(speed * lanes) is None else Link(speed, int(lanes))
+    return None if finite_or_none(speed * lanes) is None else Link(speed, int(lanes))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gguf_profile.analysis.tables.pass_table import Array, Cells
+from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.ops import Kind
 from gguf_profile.plan import queues_copies
 from gguf_profile.store import Phase, Status
@@ -45,7 +45,7 @@ class Ops(NamedTuple):
         return Ops(*(column[selection] for column in self))
 
 
-def choose_views(cells: Cells) -> list[View]:
+def choose_views(cells: PassTable) -> list[View]:
     """The median, slowest and fastest pass of each cache state, and a pass that did not end."""
     views = []
     for group in cells.groups:
@@ -65,19 +65,19 @@ def choose_views(cells: Cells) -> list[View]:
     return views
 
 
-def _ranked(cells: Cells, mask: Array) -> list[list[int]]:
+def _ranked(cells: PassTable, mask: Array) -> list[list[int]]:
     """Each device's cells, from the quickest repeat to the slowest. A repeat lasts as long as its slowest device."""
     members = np.flatnonzero(mask)
     repeats = np.unique(np.column_stack([cells.store, cells.repeat])[members], axis=0, return_inverse=True)[1].ravel()
     lasted = np.zeros(len(members))
-    np.fmax.at(lasted, repeats, cells.load_ns[members])
+    np.fmax.at(lasted, repeats, cells.own_ns[members])
     by_device = defaultdict(list)
     for cell in members[np.lexsort((repeats, lasted[repeats]))].tolist():
         by_device[cells.device[cell]].append(cell)
     return list(by_device.values())
 
 
-def origins_ns(cells: Cells) -> Array:
+def origins_ns(cells: PassTable) -> Array:
     """When each cell's clock starts. A traced program's processes had no common start, so each counts from its own."""
     if not cells.imported:
         return np.zeros(len(cells.device))
@@ -88,7 +88,7 @@ def origins_ns(cells: Cells) -> Array:
     return began[process_of]
 
 
-def operations(cells: Cells, view: View) -> Iterator[Ops]:
+def operations(cells: PassTable, view: View) -> Iterator[Ops]:
     for index, repeat in np.unique(np.column_stack([cells.store, cells.repeat])[view.cells], axis=0).tolist():
         store = cells.stores[index]
         own = view.cells[(cells.store[view.cells] == index) & (cells.repeat[view.cells] == repeat)]

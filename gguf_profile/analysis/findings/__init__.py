@@ -7,7 +7,7 @@ import numpy as np
 from gguf_profile.analysis.findings import calls, links, reading, trust, uneven
 from gguf_profile.analysis.findings.case import Case, Finding
 from gguf_profile.analysis.findings.verdict import verdict
-from gguf_profile.analysis.stats import known
+from gguf_profile.analysis.stats import finite_or_none
 
 __all__ = ["Case", "Finding", "diagnose", "verdict"]
 
@@ -37,7 +37,9 @@ def diagnose(case: Case) -> list[Finding]:
     with np.errstate(divide="ignore", invalid="ignore"):
         found = [finding for check in _CHECKS for finding in check(case)] if case.cells.groups else []
     plain = [
-        replace(one, seconds=known(one.seconds), evidence={k: known(v) for k, v in one.evidence.items()})
+        replace(
+            one, seconds=finite_or_none(one.seconds), evidence={k: finite_or_none(v) for k, v in one.evidence.items()}
+        )
         for one in found
     ]
     return sorted(plain, key=lambda finding: -(finding.seconds or 0))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gguf_profile.analysis.findings.case import Case, Finding
-from gguf_profile.analysis.stats import known
+from gguf_profile.analysis.stats import finite_or_none
 from gguf_profile.analysis.tables.overlap import took_turns
 from gguf_profile.ops import Kind
 from gguf_profile.text import counted
@@ -79,7 +79,7 @@ def serial_devices(case: Case) -> Iterator[Finding]:
     if not (cells.imported or cells.serial):
         return
     for device in np.flatnonzero(case.copy_seconds > 0).tolist():
-        fed[int(cells.node_of_device[device]), known(cells.of_devices("pid")[device])].append(device)
+        fed[int(cells.node_of_device[device]), finite_or_none(cells.of_devices("pid")[device])].append(device)
     devices = max(fed.values(), key=lambda own: case.copy_seconds[own].sum() - case.copy_seconds[own].max(), default=[])
     if len(devices) < 2:
         return

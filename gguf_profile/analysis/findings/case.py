@@ -11,7 +11,7 @@ from gguf_profile.analysis.stats import Floats
 from gguf_profile.analysis.tables.ceilings import Rates
 from gguf_profile.analysis.tables.devices import main_group
 from gguf_profile.analysis.tables.loads import Load
-from gguf_profile.analysis.tables.pass_table import Array, Cells
+from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.analysis.tables.stragglers import Straggler, crowded_nodes
 from gguf_profile.ops import Kind
 from gguf_profile.text import listed, spans
@@ -40,7 +40,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Case:
-    cells: Cells
+    cells: PassTable
     attributes: Mapping[str, Any]
     loads: Mapping[str, Load]
     rates: Rates
@@ -100,7 +100,7 @@ class Case:
 
     @cached_property
     def load_seconds(self) -> Floats:
-        return self.cells.by_device(self.cells.load_ns, self.main) / 1e9
+        return self.cells.by_device(self.cells.own_ns, self.main) / 1e9
 
     @cached_property
     def copy_seconds(self) -> Floats:

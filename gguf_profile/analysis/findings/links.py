@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gguf_profile.analysis.findings.case import Case, Finding
-from gguf_profile.analysis.stats import known, medians_by
+from gguf_profile.analysis.stats import finite_or_none, medians_by
 from gguf_profile.analysis.tables.ceilings import ceiling_column
 from gguf_profile.system.topology import Link
 from gguf_profile.text import parse_spans
@@ -83,7 +83,7 @@ def link_degraded(case: Case) -> Iterator[Finding]:
     for (now, could, fault), devices in alike.items():
         # The link costs no more than the copies took, nor than it needs for their bytes.
         needs = np.fmin(case.copy_seconds[devices], case.bytes[devices] / 1e9 / (_LINK_EFFICIENCY * now.gb_per_s))
-        stake = known(np.fmax.reduce(needs) * (1 - now.gb_per_s / could.gb_per_s))
+        stake = finite_or_none(np.fmax.reduce(needs) * (1 - now.gb_per_s / could.gb_per_s))
         binds = (needs > 0.6 * case.copy_seconds[devices]).any() and case.matters(
             stake or 0, case.seconds(case.main) or 0
         )
@@ -118,7 +118,7 @@ def numa_remote(case: Case) -> Iterator[Finding]:
         f"The CPUs that feed {case.naming(devices)} are on NUMA node {used[devices[0]]}, and the GPU is on node "
         f"{nodes[devices[0]]:.0f}."
     )
-    stake, local = None, known(np.median(rate[others])) if (others := ~remote & (rate > 0)).any() else None
+    stake, local = None, finite_or_none(np.median(rate[others])) if (others := ~remote & (rate > 0)).any() else None
     if local:
         stake = case.total_stake(np.where(remote, case.copy_seconds - case.bytes / 1e9 / local, 0))
         if not case.matters(stake, case.seconds(case.main) or 0):
@@ -135,7 +135,7 @@ def numa_remote(case: Case) -> Iterator[Finding]:
         "copies that cross between CPU sockets",
         stake,
         case.main,
-        evidence={"remote_gb_per_s": known(np.median(rate[remote])), "local_gb_per_s": local},
+        evidence={"remote_gb_per_s": finite_or_none(np.median(rate[remote])), "local_gb_per_s": local},
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gguf_profile.analysis.findings.case import Case, Finding
-from gguf_profile.analysis.stats import known
+from gguf_profile.analysis.stats import finite_or_none
 from gguf_profile.analysis.tables.loads import Load
 from gguf_profile.text import listed
 from gguf_profile.units import MIB, format_seconds, format_size, three_digits
@@ -65,7 +65,7 @@ def slow_reading(case: Case) -> Iterator[Finding]:
     """The storage could give much more than the load took from it."""
     cells = case.cells
     for group, load, seconds, rate in _reading(case):
-        storage = known(np.fmin.reduce(np.fmin(case.rates.storage_together, case.rates.storage_alone)))
+        storage = finite_or_none(np.fmin.reduce(np.fmin(case.rates.storage_together, case.rates.storage_alone)))
         if group == "warm" or not load.bound or not storage or rate >= NEAR_CEILING * storage:
             continue
         direct = case.bypasses_cache
@@ -74,10 +74,10 @@ def slow_reading(case: Case) -> Iterator[Finding]:
             continue
         mask = cells.of_group(group)
         mapped = "mmap" in cells["source"][mask].tolist()
-        faults = known(
+        faults = finite_or_none(
             np.median(np.bincount(cells.pass_of[mask], cells["major_faults"][mask])[np.unique(cells.pass_of[mask])])
         )
-        ahead = known(np.fmin.reduce(cells.of_devices("read_ahead_bytes")))
+        ahead = finite_or_none(np.fmin.reduce(cells.of_devices("read_ahead_bytes")))
         message = (
             f"A {group} load reads {three_digits(rate)} GB/s from {_filesystem(case)}, which gives parallel readers "
             f"{three_digits(storage)}."
@@ -148,7 +148,7 @@ def cache_too_small(case: Case) -> Iterator[Finding]:
     room, limit = cells["available_ram_bytes"][worst], cells.of_devices("cgroup_limit_bytes")[cells.device[worst]]
     nodes = [cells.hosts[node] for node in np.unique(cells.node_of_device[cells.device[short]])]
     confined = limit < room + 2 * needed[worst]
-    cached = case.seconds("warm") or known(needed[worst] / 1e9 / np.fmin.reduce(case.rates.cache_alone))
+    cached = case.seconds("warm") or finite_or_none(needed[worst] / 1e9 / np.fmin.reduce(case.rates.cache_alone))
     cold = case.seconds("cold")
     yield Finding(
         "cache-too-small",
@@ -159,5 +159,9 @@ def cache_too_small(case: Case) -> Iterator[Finding]:
         "too little memory to cache the model",
         max(0.0, cold - cached) if cold and cached else None,
         "cold",
-        evidence={"file_bytes": needed[worst], "available_ram_bytes": room, "cgroup_limit_bytes": known(limit)},
+        evidence={
+            "file_bytes": needed[worst],
+            "available_ram_bytes": room,
+            "cgroup_limit_bytes": finite_or_none(limit),
+        },
     )

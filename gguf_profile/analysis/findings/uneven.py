@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gguf_profile.analysis.findings.case import Case, Finding
-from gguf_profile.analysis.stats import known
+from gguf_profile.analysis.stats import finite_or_none
 from gguf_profile.ops import Kind
 from gguf_profile.store.schema import PARTS
 from gguf_profile.text import counted
@@ -52,7 +52,7 @@ def stalls(case: Case) -> Iterator[Finding]:
     longest = cells["summary/max_ns"][:, Kind.COPY] / 1e9
     quiet = (cells.group == "warm") & ~case.crowded[cells.device]
     stalled = cells.done & (longest > np.where(quiet, _STALL_SECONDS, _LONG_STALL_SECONDS))
-    if not (stalled := stalled & case.matters(lost, cells.load_ns / 1e9)).any():
+    if not (stalled := stalled & case.matters(lost, cells.own_ns / 1e9)).any():
         return
     worst = np.flatnonzero(stalled)[lost[stalled].argmax()]
     flagged, room = np.isin(np.arange(cells.device_count), cells.device[stalled]), cells["available_ram_bytes"][worst]
@@ -68,7 +68,11 @@ def stalls(case: Case) -> Iterator[Finding]:
         "copies that stall",
         float(lost[worst]),
         str(cells.group[worst]),
-        evidence={"stalls": count[worst], "longest_seconds": longest[worst], "available_ram_bytes": known(room)},
+        evidence={
+            "stalls": count[worst],
+            "longest_seconds": longest[worst],
+            "available_ram_bytes": finite_or_none(room),
+        },
     )
 
 
@@ -76,7 +80,7 @@ def rate_decay(case: Case) -> Iterator[Finding]:
     """Both of the last two eighths are much slower than the first half, so no single stall explains it."""
     cells = case.cells
     # A traced program that spent most of its time elsewhere says nothing of the rate.
-    moving = cells["summary/total_ns"][:, [Kind.COPY, Kind.READ, Kind.WAIT]].sum(axis=1) > cells.load_ns / 2
+    moving = cells["summary/total_ns"][:, [Kind.COPY, Kind.READ, Kind.WAIT]].sum(axis=1) > cells.own_ns / 2
     parts = np.diff(np.where(moving[:, None], cells["summary/reached_ns"], np.nan), axis=1) / 1e9
     early, late = np.median(parts[:, : PARTS // 2 - 1], axis=1), parts[:, -2:].min(axis=1)
     for group in cells.groups:
@@ -84,7 +88,7 @@ def rate_decay(case: Case) -> Iterator[Finding]:
         stake = cells.by_device(np.maximum(parts - early[:, None], 0).sum(axis=1), group)
         lone = np.bincount(cells.device[cells.of_group(group)], minlength=cells.device_count) < 2
         decayed = (after > np.where(lone, _LONE_DECAY, _DECAY) * before) & (stake > _DECAY_SECONDS) & ~case.crowded
-        if not (decayed := decayed & case.matters(stake, cells.by_device(cells.load_ns, group) / 1e9)).any():
+        if not (decayed := decayed & case.matters(stake, cells.by_device(cells.own_ns, group) / 1e9)).any():
             continue
         worst = int(np.where(decayed, stake, 0).argmax())
         part_bytes = cells.by_device(cells.copied_bytes, group)[worst] / PARTS

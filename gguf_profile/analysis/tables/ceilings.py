@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gguf_profile.analysis.stats import Floats, Spread, medians_by, spread
-from gguf_profile.analysis.tables.pass_table import Array, Cells
+from gguf_profile.analysis.tables.pass_table import Array, PassTable
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Rates(NamedTuple):
     link_together: Floats
 
 
-def ceiling_column(cells: Cells, name: str, kind: str, scope: str) -> Floats:
+def ceiling_column(cells: PassTable, name: str, kind: str, scope: str) -> Floats:
     nodes = {host: node for node, host in enumerate(cells.hosts)}
     owners, values = [np.zeros(0, int)], [np.zeros(0)]
     for table, numbers in zip(cells.tables("ceilings"), cells.numbers, strict=True):
@@ -51,7 +51,7 @@ def ceiling_column(cells: Cells, name: str, kind: str, scope: str) -> Floats:
     return medians_by(np.concatenate(owners), np.concatenate(values), count)
 
 
-def ceiling_rates(cells: Cells) -> Rates:
+def ceiling_rates(cells: PassTable) -> Rates:
     rates = Rates(*(ceiling_column(cells, "gb_per_s", *field.split("_")) for field in Rates._fields))
     # What was reached beside others can be reached alone, so a lower figure there was only disturbed.
     return rates._replace(
@@ -60,7 +60,7 @@ def ceiling_rates(cells: Cells) -> Rates:
     )
 
 
-def list_ceilings(cells: Cells, rates: Rates) -> list[Ceiling]:
+def list_ceilings(cells: PassTable, rates: Rates) -> list[Ceiling]:
     together = np.bincount(cells.node_of_device, np.nan_to_num(rates.link_together))
     found = []
     for field, values in rates._replace(link_together=np.where(together > 0, together, np.nan))._asdict().items():
@@ -70,7 +70,7 @@ def list_ceilings(cells: Cells, rates: Rates) -> list[Ceiling]:
     return found
 
 
-def bound_of(cells: Cells, rates: Rates, members: Array, seconds: float) -> Bound | None:
+def bound_of(cells: PassTable, rates: Rates, members: Array, seconds: float) -> Bound | None:
     """Each ceiling gives a time that the pass could not beat. The longest binds."""
     device, size = cells.device[members], cells.copied_bytes[members]
     nodes, first, node = np.unique(cells.node_of_device[device], return_index=True, return_inverse=True)

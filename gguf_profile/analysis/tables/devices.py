@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gguf_profile.analysis.stats import Floats, Percentiles, known, medians_by, percentiles, whole
+from gguf_profile.analysis.stats import Floats, Percentiles, finite_or_none, int_or_none, medians_by, percentiles
 from gguf_profile.analysis.tables.functions import whole_trace_copies
-from gguf_profile.analysis.tables.pass_table import Array, Cells
+from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.ops import Kind
 
 
@@ -63,15 +63,15 @@ def _timings(owner: Array, seconds: Floats, delivered: Floats, count: int) -> li
     columns = zip(
         np.bincount(owner, minlength=count).tolist(), medians_by(owner, seconds, count).tolist(), rates, strict=True
     )
-    return [Timing(n, known(time), known(rate)) if n else None for n, time, rate in columns]
+    return [Timing(n, finite_or_none(time), finite_or_none(rate)) if n else None for n, time, rate in columns]
 
 
-def main_group(cells: Cells) -> str | None:
+def main_group(cells: PassTable) -> str | None:
     """The passes that speak for the devices: warm ones, in which storage plays no part, if there are any."""
     return "warm" if "warm" in cells.groups else cells.groups[-1] if cells.groups else None
 
 
-def device_rows(cells: Cells) -> list[DeviceRow]:
+def device_rows(cells: PassTable) -> list[DeviceRow]:
     count = cells.device_count
     loads: list[dict[str, Timing]] = [{} for _ in range(count)]
     shown: list[str | None] = [None] * count
@@ -79,7 +79,7 @@ def device_rows(cells: Cells) -> list[DeviceRow]:
     for group in sorted(cells.groups, key=lambda name: name == main_group(cells)):
         mask = cells.of_group(group)
         device = cells.device[mask]
-        for number, timing in enumerate(_timings(device, cells.load_ns[mask] / 1e9, cells.copied_bytes[mask], count)):
+        for number, timing in enumerate(_timings(device, cells.own_ns[mask] / 1e9, cells.copied_bytes[mask], count)):
             if timing:
                 loads[number][group], shown[number] = timing, group
         figures = (cells["summary/count"][:, Kind.COPY], cells.copied_bytes, cells.copy_ns)
@@ -96,12 +96,12 @@ def device_rows(cells: Cells) -> list[DeviceRow]:
             host=host or None,
             name=name or None,
             pci_bus_id=bus_id or None,
-            numa_node=whole(numa),
-            init_seconds=known(init_ns / 1e9),
+            numa_node=int_or_none(numa),
+            init_seconds=finite_or_none(init_ns / 1e9),
             cache=shown[number],
-            copies=whole(copies),
-            bytes=whole(size),
-            copy_seconds=known(copy_ns / 1e9),
+            copies=int_or_none(copies),
+            bytes=int_or_none(size),
+            copy_seconds=finite_or_none(copy_ns / 1e9),
             loads=loads[number],
         )
         for number, (host, name, bus_id, numa, init_ns, copies, size, copy_ns) in enumerate(columns)
@@ -112,7 +112,7 @@ def _seconds(rows: list[DeviceRow] | list[NodeRow], group: str) -> Floats:
     return np.array([row.loads[group].seconds if group in row.loads else None for row in rows], float)
 
 
-def node_rows(cells: Cells, devices: list[DeviceRow], solo: bool) -> list[NodeRow]:
+def node_rows(cells: PassTable, devices: list[DeviceRow], solo: bool) -> list[NodeRow]:
     nodes = [NodeRow(host, own, {}, {}) for host, own in zip(cells.hosts, cells.devices_of_node, strict=True)]
     taken = np.column_stack(
         [np.bincount(cells.node_of_device[own], ~cells.idle[own], minlength=len(nodes)) for own in cells.numbers]
@@ -135,7 +135,7 @@ def node_rows(cells: Cells, devices: list[DeviceRow], solo: bool) -> list[NodeRo
     return nodes
 
 
-def fleet_rows(cells: Cells, devices: list[DeviceRow], nodes: list[NodeRow]) -> list[FleetRow]:
+def fleet_rows(cells: PassTable, devices: list[DeviceRow], nodes: list[NodeRow]) -> list[FleetRow]:
     rows = []
     for group in cells.groups:
         by_device, by_node = _seconds(devices, group), _seconds(nodes, group)

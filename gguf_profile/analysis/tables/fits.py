@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from gguf_profile.analysis.stats import known
+from gguf_profile.analysis.stats import finite_or_none
 from gguf_profile.analysis.tables.devices import main_group
-from gguf_profile.analysis.tables.pass_table import Cells
+from gguf_profile.analysis.tables.pass_table import PassTable
 
 
 @dataclass(frozen=True)
@@ -17,12 +17,12 @@ class Fit:
     gb_per_s: float | None
 
 
-def list_fits(cells: Cells, queued: bool) -> list[Fit]:
+def list_fits(cells: PassTable, queued: bool) -> list[Fit]:
     """`queued`: copy calls returned before their data had moved, and no device-side time is known."""
     if (group := main_group(cells)) is None:
         return []
     figures = (cells.by_device(cells[name], group).tolist() for name in ("copy_latency_ns", "copy_gb_per_s"))
     return [
-        Fit(device, group, *((None, None) if queued else (known(latency / 1e9), known(rate))))
+        Fit(device, group, *((None, None) if queued else (finite_or_none(latency / 1e9), finite_or_none(rate))))
         for device, (latency, rate) in enumerate(zip(*figures, strict=True))
     ]

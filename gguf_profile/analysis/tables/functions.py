@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gguf_profile.analysis.stats import known, medians_by, whole
-from gguf_profile.analysis.tables.pass_table import Array, Cells
+from gguf_profile.analysis.stats import finite_or_none, int_or_none, medians_by
+from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.ops import Kind
 from gguf_profile.store import KINDS, Phase, Store
 
@@ -37,7 +37,7 @@ def _operations(store: Store, names: Sequence[str]) -> Iterator[tuple[int, Array
             yield repeat, devices.start + np.nonzero(real)[0], [block[real] for block in (kinds, *others)]
 
 
-def function_rows(cells: Cells) -> list[FunctionRow]:
+def function_rows(cells: PassTable) -> list[FunctionRow]:
     """By phase, and within it by time."""
     sums: dict[tuple[int, str, int], Array] = {}
     for store in cells.stores:
@@ -65,15 +65,15 @@ def _row(phase: int, function: str, kind: int, *sums: float) -> FunctionRow:
         function=function,
         kind=KINDS[kind],
         count=int(count),
-        bytes=None if kind in _SIZELESS else whole(size),
-        host_seconds=known(host_ns / 1e9),
+        bytes=None if kind in _SIZELESS else int_or_none(size),
+        host_seconds=finite_or_none(host_ns / 1e9),
         max_host_seconds=None if np.isnan(host_ns) else longest_ns / 1e9,
         device_seconds=device_ns / 1e9 if device_count else None,
         device_count=int(device_count),
     )
 
 
-def whole_trace_copies(cells: Cells) -> tuple[Array, Array, Array]:
+def whole_trace_copies(cells: PassTable) -> tuple[Array, Array, Array]:
     """The count, bytes and ns of each device's uploads in every phase; of joined traces, the medians.
 
     A copy counts with its time on the host or, where the trace has no host side, on the device.

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gguf_profile.analysis.stats import Spread, known, ratio, spread, whole
+from gguf_profile.analysis.stats import Spread, finite_or_none, int_or_none, ratio, spread
 from gguf_profile.analysis.tables.ceilings import Bound, bound_of, ceiling_rates
-from gguf_profile.analysis.tables.pass_table import GROUPS, Array, Cells, group_name
+from gguf_profile.analysis.tables.pass_table import GROUPS, Array, PassTable, group_name
 from gguf_profile.store import Status
 
 
@@ -48,33 +48,35 @@ class Load:
     """That of the middle pass, as a share of the median time."""
 
 
-def _last_end_ns(cells: Cells, members: Array) -> float:
+def _last_end_ns(cells: PassTable, members: Array) -> float:
     """A device that the split gave nothing has no time."""
     return float(cells["load_ns"][members[cells["op_count"][members] > 0]].max(initial=0) or "nan")
 
 
-def list_passes(cells: Cells) -> list[Pass]:
+def list_passes(cells: PassTable) -> list[Pass]:
     passes, rates = [], ceiling_rates(cells)
     for members in cells.passes:
         first, statuses = members[0], set(cells["status"][members].tolist())
         status = next(state.value for state in (Status.LOST, Status.CUT_SHORT, Status.DONE) if state in statuses)
         lags = cells["start_lag_ns"][members[cells["op_count"][members] != 0]]
-        verified = known(cells["verified"][members].min())
-        seconds = known(_last_end_ns(cells, members) / 1e9) if status == Status.DONE else None
+        verified = finite_or_none(cells["verified"][members].min())
+        seconds = finite_or_none(_last_end_ns(cells, members) / 1e9) if status == Status.DONE else None
         passes.append(
             Pass(
                 cache=cells.pass_cache(members),
                 intent=str(cells["intent"][first]) or None,
                 status=status,
                 seconds=seconds,
-                bytes=whole(cells.copied_bytes[members].sum()),
-                file_bytes=whole(cells["file_bytes"][members].max()),
+                bytes=int_or_none(cells.copied_bytes[members].sum()),
+                file_bytes=int_or_none(cells["file_bytes"][members].max()),
                 repeat=int(cells.repeat[first]),
-                turn=whole(cells["turn"][first]) or 0,
+                turn=int_or_none(cells["turn"][first]) or 0,
                 device_count=len(members),
                 unfinished_devices=cells.device[members[~cells.done[members]]].tolist(),
-                resident_fraction=known(cells["resident_fraction"][members].mean()),
-                start_skew_seconds=None if cells.serial or len(lags) < 2 else known((lags.max() - lags.min()) / 1e9),
+                resident_fraction=finite_or_none(cells["resident_fraction"][members].mean()),
+                start_skew_seconds=None
+                if cells.serial or len(lags) < 2
+                else finite_or_none((lags.max() - lags.min()) / 1e9),
                 verified=None if verified is None else bool(verified),
                 bound=bound_of(cells, rates, members, seconds) if seconds else None,
             )
@@ -82,7 +84,7 @@ def list_passes(cells: Cells) -> list[Pass]:
     return passes
 
 
-def sum_up_loads(cells: Cells, passes: list[Pass]) -> list[Load]:
+def sum_up_loads(cells: PassTable, passes: list[Pass]) -> list[Load]:
     """Where devices took turns, or ran in separate runs, each round counts as the slowest of its passes."""
     cohorts: dict[str, dict[tuple[int, ...], list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, (members, one) in enumerate(zip(cells.passes, passes, strict=True)):

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from dask.delayed import delayed
 
-from gguf_profile.analysis.stats import known, ratio, whole
-from gguf_profile.analysis.tables.pass_table import Array, Cells
+from gguf_profile.analysis.stats import finite_or_none, int_or_none, ratio
+from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.store import KINDS, Phase, Store
 
 EXACT_UP_TO = 2_000_000
@@ -51,7 +51,7 @@ class _Block(NamedTuple):
     rows: Array
 
 
-def operation_rows(cells: Cells) -> list[OperationRow]:
+def operation_rows(cells: PassTable) -> list[OperationRow]:
     tallies = _tally_all(cells)
     rows = []
     for group in cells.groups:
@@ -60,27 +60,27 @@ def operation_rows(cells: Cells) -> list[OperationRow]:
         elapsed = _thread_ns(cells, mask) / 1e9
         for kind in sorted(np.flatnonzero(counts.sum(axis=0)).tolist(), key=lambda kind: -totals[:, kind].sum()):
             used = counts[:, kind] > 0
-            count, total = int(counts[:, kind].sum()), known(totals[:, kind].sum() / 1e9)
+            count, total = int(counts[:, kind].sum()), finite_or_none(totals[:, kind].sum() / 1e9)
             rows.append(
                 OperationRow(
                     group,
                     KINDS[kind],
                     count,
-                    whole(sizes[:, kind].sum()),
-                    min_seconds=known(cells["summary/min_ns"][mask, kind][used].min() / 1e9),
+                    int_or_none(sizes[:, kind].sum()),
+                    min_seconds=finite_or_none(cells["summary/min_ns"][mask, kind][used].min() / 1e9),
                     median_seconds=None if total is None else _median(tallies[group, kind]) / 1e9,
                     mean_seconds=ratio(total, count),
-                    max_seconds=known(cells["summary/max_ns"][mask, kind][used].max() / 1e9),
+                    max_seconds=finite_or_none(cells["summary/max_ns"][mask, kind][used].max() / 1e9),
                     total_seconds=total,
                     share=ratio(total, elapsed),
                 )
             )
-        between = known(elapsed - totals.sum() / 1e9)
+        between = finite_or_none(elapsed - totals.sum() / 1e9)
         rows.append(OperationRow(group, "between", total_seconds=between, share=ratio(between, elapsed)))
     return rows
 
 
-def _thread_ns(cells: Cells, mask: Array) -> float:
+def _thread_ns(cells: PassTable, mask: Array) -> float:
     """The time to account for: that of every lane, from the common start to the end of its worker's load."""
     spans = np.nan_to_num(cells["load_ns"][mask] * cells["lane_count"][mask])
     if not cells.serial:
@@ -106,7 +106,7 @@ def folded(rows: Sequence[OperationRow]) -> list[OperationRow]:
     return kept
 
 
-def _tally_all(cells: Cells) -> Tallies:
+def _tally_all(cells: PassTable) -> Tallies:
     """A median cannot be had from the stored summaries, so this reads the operations, a chunk at a time."""
     blocks = []
     for index, store in enumerate(cells.stores):

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from gguf_profile.analysis.tables.pass_table import Cells
+from gguf_profile.analysis.tables.pass_table import PassTable
 from gguf_profile.ops import Kind
 from gguf_profile.store import Phase
 
 
-def took_turns(cells: Cells, devices: list[int], queued: bool) -> tuple[bool, bool]:
+def took_turns(cells: PassTable, devices: list[int], queued: bool) -> tuple[bool, bool]:
     """Whether they never did, and whether one thread is known to have made them all. The first trace decides.
 
     A copy that was only `queued` may run after its call, so each device's whole span must then stand apart.

@@ -24,7 +24,7 @@ def group_name(cache: str, intent: str) -> str:
     return f"unknown, meant {intent}" if cache == "unknown" and intent else cache
 
 
-class Cells:
+class PassTable:
     """`cells[name]` is a pass or summary variable by cell, and `cells.of_devices(name)` a device variable."""
 
     def __init__(self, stores: Sequence[Store], every_trial: bool = False) -> None:
@@ -108,7 +108,7 @@ class Cells:
         return bool((self.stores[0].attributes.get("config") or {}).get("schedule") == "serial")
 
     @cached_property
-    def load_ns(self) -> Array:
+    def own_ns(self) -> Array:
         """A device's own time. A traced program's processes had no common start, so each counts from its own.
         Under `serial` a device mostly waits for the others, so only its own calls count, less those for the node."""
         if self.serial:
@@ -132,7 +132,7 @@ class Cells:
         on_host = totals[:, Kind.COPY] + (totals[:, Kind.WAIT] if self.queues else 0)
         first, second = (on_device, on_host) if self.queues else (on_host, on_device)
         moving = np.where(np.isnan(first), second, first)
-        return np.where(self["lane_count"] > 1, np.minimum(moving, self.load_ns), moving)
+        return np.where(self["lane_count"] > 1, np.minimum(moving, self.own_ns), moving)
 
     def by_device(self, values: Array, group: str) -> Floats:
         """Each device's median over a group's passes."""

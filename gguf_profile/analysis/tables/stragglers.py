@@ -12,7 +12,7 @@ import numpy as np
 
 from gguf_profile.analysis.stats import Floats, medians_by, student_t
 from gguf_profile.analysis.tables.devices import main_group
-from gguf_profile.analysis.tables.pass_table import Array, Cells
+from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.ops import Kind
 from gguf_profile.text import parse_spans
 
@@ -42,7 +42,7 @@ class Straggler:
     peers: int
 
 
-def crowded_nodes(cells: Cells) -> Array:
+def crowded_nodes(cells: PassTable) -> Array:
     """By node: whether some pass had more workers at once than the CPUs that they were bound to."""
     cpus: dict[int, set[int]] = defaultdict(set)
     for node, spans in set(zip(cells.node_of_device.tolist(), cells.of_devices("cpus").tolist(), strict=True)):
@@ -56,7 +56,7 @@ def crowded_nodes(cells: Cells) -> Array:
     return np.array([0 < len(cpus[node]) < count for node, count in enumerate(most.tolist())])
 
 
-def find_stragglers(cells: Cells) -> list[Straggler]:
+def find_stragglers(cells: PassTable) -> list[Straggler]:
     """Devices are judged by warm passes, in which storage plays no part. Nodes are judged cold as well."""
     kinds = [
         (name, str(speed), str(width))
@@ -75,7 +75,7 @@ def find_stragglers(cells: Cells) -> list[Straggler]:
     # Where devices share out a model, one of them also does the node's own work, and in a trace the program does.
     # There only the time in which data moved is comparable.
     replicas = (cells.stores[0].attributes.get("config") or {}).get("split_mode") == "replicate" and not cells.serial
-    times = cells.load_ns if replicas else cells["summary/total_ns"][:, [Kind.COPY, Kind.WAIT]].sum(axis=1)
+    times = cells.own_ns if replicas else cells["summary/total_ns"][:, [Kind.COPY, Kind.WAIT]].sum(axis=1)
     if cells.queues:
         # Devices that share a ring all wait for the slowest, which only their time on the device singles out.
         times = cells.copy_ns

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gguf_profile.analysis.stats import known, medians_by, ratio, whole
-from gguf_profile.analysis.tables.pass_table import Cells
+from gguf_profile.analysis.stats import finite_or_none, int_or_none, medians_by, ratio
+from gguf_profile.analysis.tables.pass_table import PassTable
 from gguf_profile.ops import Kind
 
 
@@ -28,7 +28,7 @@ class TracedDevice:
     """`bytes` over `seconds`."""
 
 
-def traced_devices(cells: Cells) -> list[TracedDevice]:
+def traced_devices(cells: PassTable) -> list[TracedDevice]:
     began = cells["start_lag_ns"]
     copying = (cells[f"summary/{name}"][:, Kind.COPY] for name in ("count", "bytes", "total_ns"))
     medians = [
@@ -38,14 +38,14 @@ def traced_devices(cells: Cells) -> list[TracedDevice]:
     return [
         TracedDevice(
             device=device,
-            pid=whole(pid),
-            ordinal=whole(ordinal),
-            began_seconds=known(began_ns / 1e9),
-            seconds=known(ns / 1e9),
-            copies=whole(copies),
-            bytes=whole(size),
-            copy_seconds=known(copy_ns / 1e9),
-            gb_per_s=ratio(known(size), known(ns)),
+            pid=int_or_none(pid),
+            ordinal=int_or_none(ordinal),
+            began_seconds=finite_or_none(began_ns / 1e9),
+            seconds=finite_or_none(ns / 1e9),
+            copies=int_or_none(copies),
+            bytes=int_or_none(size),
+            copy_seconds=finite_or_none(copy_ns / 1e9),
+            gb_per_s=ratio(finite_or_none(size), finite_or_none(ns)),
         )
         for device, (pid, ordinal, began_ns, ns, copies, size, copy_ns) in enumerate(rows)
     ]

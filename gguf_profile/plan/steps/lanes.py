@@ -8,7 +8,7 @@ from gguf_profile.ops.table import KIND_OF_CALL, NONE, Call, Kind, Ops, inserted
 from gguf_profile.plan.steps.transfers import cut
 
 
-def dealt(parts: Ops, chunk: int, block: int, threads: int) -> list[Ops]:
+def split_among_threads(parts: Ops, chunk: int, block: int, threads: int) -> list[Ops]:
     """Cuts the parts into chunks, and gives each thread a run of them with about as many bytes as the others'."""
     pieces = cut(parts, chunk, block, 1)
     table = rows(Call.COPY, len(pieces.lead), **pieces.copy)

@@ -1,0 +1,107 @@
+"""A worker's GPU runtime and its open devices."""
+
+import contextlib
+import functools
+import os
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gguf_profile.agent.evidence import setting_facts
+from gguf_profile.config import Config
+from gguf_profile.devices import Device, DeviceInfo, Memory, open_backend
+from gguf_profile.devices.busy import other_job
+from gguf_profile.model import Model, fingerprint
+from gguf_profile.replay import function_names, initialize
+from gguf_profile.system.affinity import Binding
+
+_STORED_PREFIXES = ("HIP_", "HSA_", "GPU_", "ROCR_")
+_SECRET_WORDS = ("TOKEN", "SECRET", "PASSWORD", "KEY", "CREDENTIAL")
+
+_backend = functools.cache(open_backend)
+
+
+@dataclass(frozen=True)
+class Survey:
+    backend: str
+    devices: list[DeviceInfo]
+    functions: list[str]
+    runtime_version: str | None
+    environment: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Opened:
+    fingerprint: str
+    cpus: list[int]
+    """Those next to its first device, whether or not it is bound to them."""
+    drives_gpu: bool
+    memory: dict[int, Memory | None]
+    """By the device's number on its node, as are the other mappings here."""
+    other_jobs: dict[int, str]
+    facts: dict[str, Any]
+    """Further device variables of the store."""
+
+
+class Hardware:
+    def __init__(self) -> None:
+        self.devices: dict[int, Device] = {}
+        self._undo = contextlib.ExitStack()
+        self._initialised: set[frozenset[int]] = set()
+        self._init_ns = 0
+        self._fresh = _backend.cache_info().currsize == 0
+
+    @contextlib.contextmanager
+    def _initialising(self) -> Iterator[None]:
+        begun = time.monotonic_ns()
+        yield
+        self._init_ns += time.monotonic_ns() - begun
+
+    def survey(self, backend: str) -> Survey:
+        with self._initialising():
+            self._backend = _backend(backend)
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if (name.startswith(_STORED_PREFIXES) or name == "CUDA_VISIBLE_DEVICES")
+            and not any(word in name for word in _SECRET_WORDS)
+        }
+        found = self._backend
+        return Survey(found.name, found.devices(), function_names(found), found.version(), environment)
+
+    def open(self, model: Model, config: Config, devices: Mapping[int, DeviceInfo], sharing: int) -> Opened:
+        """Move next to the first device, and open them all. Nothing is allocated."""
+        self.binding = Binding(next(iter(devices.values())).numa_node)
+        self._undo.callback(self.binding.set, False)
+        self.binding.set(config.numa_bind)
+        memory, other_jobs = {}, {}
+        for number, info in devices.items():
+            with self._initialising():
+                self.devices[number] = device = self._backend.open(info.ordinal)
+            self._undo.callback(_close, device)
+            memory[number] = device.memory()
+            if not config.allow_busy and (evidence := other_job(self._backend, info, memory[number], sharing)):
+                other_jobs[number] = evidence
+        self.infos = devices
+        near = sorted(self.binding.near)
+        return Opened(fingerprint(model), near, self._backend.drives_gpu(), memory, other_jobs, setting_facts(model))
+
+    def initialise(self, calls: frozenset[int]) -> int | None:
+        """Returns the time that the runtime has taken to start: unknown, where an earlier run had paid for it."""
+        if self._backend.name == "host":
+            return None
+        if calls not in self._initialised:
+            for device in self.devices.values():
+                with self._initialising():
+                    initialize(device, calls)
+            self._initialised.add(calls)
+        return self._init_ns if self._fresh else None
+
+    def close(self) -> None:
+        self._undo.close()
+
+
+def _close(device: Device) -> None:
+    device.select()
+    device.close()

@@ -1,0 +1,72 @@
+"""Has the workers open the model and their devices, and refuses a GPU in use or models that differ."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gguf_profile.agent.hardware import Opened
+from gguf_profile.agent.session import Session
+from gguf_profile.cluster.client_side import Fleet
+from gguf_profile.config import Config
+from gguf_profile.errors import ProfileError
+from gguf_profile.measure.assignment import DeviceSlot, by_worker, describe
+from gguf_profile.model import Model
+from gguf_profile.ops import Ops
+from gguf_profile.text import listed
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """Workers that have opened the same model and their devices."""
+
+    fleet: Fleet
+    slots: Sequence[DeviceSlot]
+    opened: Mapping[str, Opened]
+    model: Model
+    generated: bool = False
+    """Whether `model` is only data that each worker made up."""
+    table: Ops | None = None
+    """What each node replays, where that is not planned from the model."""
+
+    def free_bytes(self, slot: DeviceSlot) -> int | None:
+        memory = self.opened[slot.address].memory[slot.number]
+        return memory.free_bytes if memory else None
+
+
+def deploy(fleet: Fleet, slots: Sequence[DeviceSlot], path: str | int, config: Config) -> Deployment:
+    processes = Counter(gpu for gpu, _ in {(gpu_key(slot), slot.address) for slot in slots})
+    arguments = {
+        address: (path, config, {slot.number: slot.info for slot in group}, processes[gpu_key(group[0])])
+        for address, group in by_worker(slots).items()
+    }
+    opened = fleet.step("read header", Session.open, arguments)
+    _check_same_model(slots, opened, str(path))
+    busy = [
+        f"{describe([slot])}: {evidence}"
+        for slot in slots
+        if (evidence := opened[slot.address].other_jobs.get(slot.number))
+    ]
+    if busy:
+        raise ProfileError(
+            f"Another job is using {listed(busy, 3)}. A run would disturb it and be disturbed. "
+            "Pick other GPUs with --device-ids, or pass --allow-busy."
+        )
+    (model,) = fleet.step("list tensors", Session.model, {slots[0].address: ()}).values()
+    return Deployment(fleet, slots, opened, model, generated=isinstance(path, int))
+
+
+def gpu_key(slot: DeviceSlot) -> tuple[str, str | None, int]:
+    return slot.node, slot.info.pci_bus_id, slot.info.ordinal
+
+
+def _check_same_model(slots: Sequence[DeviceSlot], opened: Mapping[str, Opened], path: str) -> None:
+    holders: dict[str, dict[str, None]] = defaultdict(dict)
+    for slot in slots:
+        holders[opened[slot.address].fingerprint][slot.node] = None
+    usual, *others = sorted(holders.values(), key=len, reverse=True)
+    if others:
+        odd = [node for nodes in others for node in nodes]
+        raise ProfileError(
+            f"{path} on {listed(odd)} is not the same model as on {listed(list(usual), 3)}: the fingerprints differ. "
+            "Copy it again, or leave those nodes out with --exclude."
+        )
