@@ -1,3 +1,4 @@
+import contextlib
 import importlib.util
 import os
 import shutil
@@ -8,6 +9,7 @@ import hypothesis
 import pytest
 
 import gguf_profile
+from tests.support import slowfs
 from tests.support import standin as standin_module
 from tests.support.commands import ROOT, Cli
 from tests.support.sparse import write_sparse
@@ -111,6 +113,24 @@ def slow_disk(cgroup):
         return cgroup("blkio", old, ("io.max", f"{disk} r{unit}={bps or iops}"))
 
     return throttled
+
+
+@pytest.fixture(scope="session")
+def slowfs_program(tmp_path_factory):
+    if reason := slowfs.unavailable():
+        pytest.skip(reason)
+    return slowfs.build(tmp_path_factory.mktemp("slowfs"))
+
+
+@pytest.fixture
+def slow_storage(slowfs_program):
+    """Gives the path of a file as seen through a profile of `slowfs`. `fail_from=N` sets SLOWFS_FAIL_FROM."""
+    with contextlib.ExitStack() as stack:
+
+        def through(path, profile="nas", **settings):
+            return stack.enter_context(slowfs.mounted(slowfs_program, path.parent, profile, **settings)) / path.name
+
+        yield through
 
 
 @pytest.fixture
