@@ -15,6 +15,7 @@ from gguf_profile.devices.busy import other_job
 from gguf_profile.model import Model, fingerprint
 from gguf_profile.replay import function_names, initialize
 from gguf_profile.system.affinity import Binding
+from gguf_profile.system.cpus import cpu_quota
 
 _STORED_PREFIXES = ("HIP_", "HSA_", "GPU_", "ROCR_")
 _SECRET_WORDS = ("TOKEN", "SECRET", "PASSWORD", "KEY", "CREDENTIAL")
@@ -36,6 +37,8 @@ class Opened:
     fingerprint: str
     cpus: list[int]
     """Those next to its first device, whether or not it is bound to them."""
+    cpu_quota: float | None
+    """CPUs' worth of time that its cgroup allows, which the workers of a node may share."""
     drives_gpu: bool
     memory: dict[int, Memory | None]
     """By the device's number on its node, as are the other mappings here."""
@@ -85,7 +88,9 @@ class Hardware:
                 other_jobs[number] = evidence
         self.infos = devices
         near = sorted(self.binding.near)
-        return Opened(fingerprint(model), near, self._backend.drives_gpu(), memory, other_jobs, setting_facts(model))
+        return Opened(
+            fingerprint(model), near, cpu_quota(), self._backend.drives_gpu(), memory, other_jobs, setting_facts(model)
+        )
 
     def initialise(self, calls: frozenset[int]) -> int | None:
         """Returns the time that the runtime has taken to start: unknown, where an earlier run had paid for it."""

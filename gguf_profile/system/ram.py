@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import psutil
 
-from gguf_profile.system.topology import read_text, system_path
+from gguf_profile.system.cgroups import cgroup_folders
+from gguf_profile.system.topology import read_text
 
-# By the controllers named in /proc/self/cgroup: the mount, the limit, the usage, and the prefix of the
-# statistics that count descendants.
-_CGROUP_FILES = {
-    "": ("sys/fs/cgroup", "memory.max", "memory.current", ""),
-    "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
-}
+# For versions 2 and 1: the limits, the usage, and the prefix of the statistics that count descendants.
+# Above memory.high the kernel reclaims and throttles, so the page cache cannot grow past that either.
+_CGROUP_FILES = (
+    (("memory.max", "memory.high"), "memory.current", ""),
+    (("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_"),
+)
 _NO_LIMIT = 1 << 62
 
 
@@ -37,16 +37,10 @@ def cgroup_limit() -> float | None:
 
 def _cgroups() -> Iterator[tuple[int, int]]:
     """The limit of each cgroup from this process's up, and what it holds apart from page cache."""
-    for line in (read_text(Path("/proc/self/cgroup")) or "").splitlines():
-        _, controllers, name = line.split(":", 2)
-        if controllers not in _CGROUP_FILES:
-            continue
-        mount, limit_file, usage_file, prefix = _CGROUP_FILES[controllers]
-        group = PurePosixPath(name.lstrip("/"))
-        for ancestor in (group, *group.parents):
-            folder = system_path(mount) / ancestor
-            limit, usage = read_text(folder / limit_file), read_text(folder / usage_file)
-            if limit and usage:
+    for folder in cgroup_folders("memory"):
+        for limit_files, usage_file, prefix in _CGROUP_FILES:
+            limits = [text for name in limit_files if (text := read_text(folder / name))]
+            if limits and (usage := read_text(folder / usage_file)):
                 statistics = dict(row.split() for row in (read_text(folder / "memory.stat") or "").splitlines())
                 cache = sum(int(statistics.get(f"{prefix}{age}_file", 0)) for age in ("active", "inactive"))
-                yield _NO_LIMIT if limit == "max" else int(limit), int(usage) - cache
+                yield min(_NO_LIMIT if limit == "max" else int(limit) for limit in limits), int(usage) - cache

@@ -26,7 +26,7 @@ class Link(NamedTuple):
 
 
 def system_path(path: str) -> Path:
-    """A path under /sys or /dev. GGUF_PROFILE_SYSROOT moves both, for a container that mounts them elsewhere."""
+    """A path under /sys, /dev or /proc/sys. GGUF_PROFILE_SYSROOT moves them all, as a container may need."""
     return Path(os.environ.get("GGUF_PROFILE_SYSROOT", "/"), path)
 
 
@@ -37,8 +37,15 @@ def read_text(path: Path) -> str | None:
         return None
 
 
+def card_of(bus_id: str) -> str:
+    """The address of the card whose link a device uses. A card's partitions are given PCI functions .1 to .7."""
+    return f"{bus_id.rpartition('.')[0]}.0"
+
+
 def _pci_path(bus_id: str) -> Path:
-    return system_path("sys/bus/pci/devices") / bus_id
+    """Partitions have no entry in sysfs, so theirs is their card's."""
+    own = system_path("sys/bus/pci/devices") / bus_id
+    return own if own.exists() else own.with_name(card_of(bus_id))
 
 
 def pci_number(bus_id: str | None, name: str) -> int | None:

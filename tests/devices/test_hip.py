@@ -173,3 +173,24 @@ with pytest.raises(DeviceError):
     ]
     for log in standin.log.iterdir():
         log.unlink()
+
+
+def test_the_stand_in_s_link_takes_its_time_in_the_wait(cli, standin):
+    script = """
+import time, numpy as np, pytest
+from gguf_profile.devices import open_backend
+device, data = open_backend("hip").open(1), np.ones(100_000, np.uint8)
+copy = device.allocate(len(data)), int(data.ctypes.data), len(data)
+for blocking in (device.copy, device.copy_blocking):
+    begun = time.monotonic()
+    blocking(*copy)
+    assert time.monotonic() - begun >= 0.1
+stopwatch, begun = device.stopwatch(4), time.monotonic()
+for _ in range(4):
+    stopwatch.copy_async(*copy)
+assert time.monotonic() - begun < 0.4
+device.synchronize()
+assert time.monotonic() - begun >= 0.4
+assert stopwatch.durations_ns()[1:] == pytest.approx([1e8] * 3, rel=0.01)
+"""
+    cli("-c", script, command=[sys.executable], env=standin.env(2, link="1000,1"))

@@ -6,6 +6,8 @@
 //   STANDIN_DEVICES     how many (2)              STANDIN_MEMORY   bytes on each, or a list (16 GiB)
 //   STANDIN_USED        bytes others hold, a list STANDIN_INTEGRATED  a bit mask of devices
 //   STANDIN_VERSION     hipRuntimeGetVersion      STANDIN_LOG      a folder, which gets a file for each process
+//   STANDIN_LINK        MB/s of each device's link, a list. A process's copies to a device cross it in turn, from when
+//                       they are queued: the time shows in whatever waits for them, and between their events
 //   STANDIN_DISCARD     check copies, keep no data, for models larger than RAM
 //   STANDIN_FAST        no checks, log or faults: copies go round a pre-faulted window
 //   STANDIN_FAULTS      rules "ACTION FUNCTION DEVICE NTH VALUE", parted by ";"
@@ -36,12 +38,14 @@ typedef struct { uintptr_t address; size_t size; char *data; int device, live; }
 typedef struct { char action[16], function[48]; int device; long nth, value, calls[MAX_DEVICES]; } Rule;
 typedef struct Stream Stream;
 typedef struct { Stream *stream; long pending; double reached; int device, timed; } Event;
-typedef struct Work { char *to; const char *from; int fill; size_t size; long flip; Event *event; struct Work *next; } Work;
-struct Stream { int device; Work *first, *last; Stream *next; };
+typedef struct Work { char *to; const char *from; int fill; size_t size; long flip; double due; Event *event; struct Work *next; } Work;
+struct Stream { int device; double due; Work *first, *last; Stream *next; };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static __thread int current;
 static __thread long flip;
+static __thread double wake_at;
+static double link_free_at[MAX_DEVICES];
 static int count, fast, discard, log_file = -1, rule_count;
 static Rule rules[MAX_RULES];
 static Allocation *allocations;
@@ -125,7 +129,26 @@ static int violation(const char *function, const char *rule) {
     return INVALID_VALUE;
 }
 
-static void unlock(int *unused) { (void)unused, pthread_mutex_unlock(&lock); }
+static double now_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1e3 + now.tv_nsec / 1e6;
+}
+
+static double later(double one, double other) { return one > other ? one : other; }
+
+// When a copy queued now will have crossed the link, or 0 where the link takes no time.
+static double cross_link(size_t size) {
+    long rate = setting("STANDIN_LINK", current, 0);
+    return rate ? link_free_at[current] = later(now_ms(), link_free_at[current]) + size / 1e3 / rate : 0;
+}
+
+// A call that waits for the link sets wake_at, and sleeps here, once other threads can go on.
+static void unlock(int *unused) {
+    (void)unused, pthread_mutex_unlock(&lock);
+    for (double left; wake_at && (left = wake_at - now_ms()) > 0;) pause_for(left * 1e3 + 1);
+    wake_at = 0;
+}
 
 #define CALL(size, address, source)                                       \
     int planted = begin(__func__, size, (uintptr_t)(address), source);    \
@@ -169,9 +192,7 @@ static void enqueue(Stream *stream, Work work) {
 
 static void carry_out(Work *work) {
     if (work->event) {
-        struct timespec now;
-        clock_gettime(CLOCK_MONOTONIC, &now);
-        work->event->reached = now.tv_sec * 1e3 + now.tv_nsec / 1e6;
+        work->event->reached = work->due ? work->due : now_ms();
         work->event->pending--;
     }
     if (!work->to) return;
@@ -187,6 +208,7 @@ static void drain(Stream *stream, Event *event) {
         carry_out(work);
         free(work);
     }
+    wake_at = later(wake_at, event ? event->reached : stream->due);
 }
 
 static int upload(const char *function, void *to, const void *from, size_t size, int kind, Stream *stream, int wait) {
@@ -194,8 +216,8 @@ static int upload(const char *function, void *to, const void *from, size_t size,
     REQUIRE(kind == TO_DEVICE, "only host-to-device copies are expected");
     REQUIRE(from && (uintptr_t)from < 1ul << 60, "the source is not host memory");
     if (resolve(function, to, size, &data) || ((stream || !wait) && check_stream(function, stream))) return INVALID_VALUE;
-    Work work = {.to = data, .from = from, .size = size, .flip = flip};
-    if (stream) enqueue(stream, work); else carry_out(&work);
+    Work work = {.to = data, .from = from, .size = size, .flip = flip, .due = cross_link(size)};
+    if (stream) enqueue(stream, work), stream->due = work.due; else carry_out(&work), wake_at = work.due;
     if (stream && wait) drain(stream, NULL);
     return SUCCESS;
 }
@@ -367,7 +389,7 @@ int hipEventRecord(Event *event, Stream *stream) {
     if (check_stream(function, stream)) return INVALID_VALUE;
     REQUIRE(event->device == stream->device, "the event and the stream are on different devices");
     event->stream = stream, event->pending++;
-    enqueue(stream, (Work){.event = event});
+    enqueue(stream, (Work){.event = event, .due = setting("STANDIN_LINK", current, 0) ? later(now_ms(), stream->due) : 0});
     return SUCCESS;
 }
 
@@ -375,6 +397,7 @@ int hipEventSynchronize(Event *event) {
     if (fast) return SUCCESS;
     CALL(0, 0, NULL);
     if (event->pending) drain(event->stream, event);
+    wake_at = event->reached;
     return SUCCESS;
 }
 
