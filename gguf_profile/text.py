@@ -24,6 +24,11 @@ def listed(items: Sequence[object], most: int = 6) -> str:
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
 
 
+def device_name(device: int, ordinal: int | None) -> str:
+    """A GPU goes by the runtime's number, which users type. RAM has only its place in the run."""
+    return f"device {device}" if ordinal is None else f"GPU {ordinal}"
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence offering the nearest known word, or all of them when none is near."""
     choices = sorted(known)

@@ -12,6 +12,7 @@ from gguf_profile.devices import DeviceInfo
 from gguf_profile.model import Model
 from gguf_profile.storage.page_cache import filesystem
 from gguf_profile.system import topology
+from gguf_profile.system.cpus import cpu_quota, numa_balancing
 from gguf_profile.system.ram import available_ram, cgroup_limit
 
 
@@ -26,6 +27,8 @@ def setting_facts(model: Model) -> dict[str, Any]:
     )
     return {
         "cgroup_limit_bytes": cgroup_limit(),
+        "cpu_quota": cpu_quota(),
+        "numa_balancing": numa_balancing(),
         "filesystem": filesystem(model.path),
         "read_ahead_bytes": int(kibibytes) * 1024 if kibibytes else None,
         "model_disk_bytes": sum(status.st_blocks for status in statuses) * 512,

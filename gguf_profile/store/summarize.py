@@ -31,9 +31,17 @@ def summarize(ops: Arrays) -> tuple[dict[str, float], Arrays]:
     if load.any():
         facts["load_ns"] = np.max(ops["start_ns"] + ops["duration_ns"], where=load, initial=-np.inf)
         facts["start_lag_ns"] = np.min(ops["start_ns"], where=load, initial=np.inf)
-        facts["lane_count"] = len(np.unique(ops["lane"][load]))
+        facts |= _lanes(*(ops[name][load] for name in ("lane", "start_ns", "duration_ns")))
     copies = load & (ops["kind"] == Kind.COPY) & (ops["bytes"] != 0)
     sizes, starts, times = (ops[name][copies] for name in ("bytes", "start_ns", "duration_ns"))
     summary["reached_ns"] = pace(sizes, starts.min(initial=np.inf), starts + times)
     on_device = np.isfinite(summary["device_total_ns"][Kind.COPY])
     return facts | copy_shape(sizes, ops["device_duration_ns"][copies] if on_device else times), summary
+
+
+def _lanes(lanes: NDArray[Any], starts: NDArray[Any], durations: NDArray[Any]) -> dict[str, float]:
+    order = np.argsort(np.nan_to_num(lanes, nan=-1), kind="stable")
+    firsts = np.unique(lanes[order], return_index=True)[1]
+    firsts.sort()
+    spans = np.maximum.reduceat((starts + durations)[order], firsts) - np.minimum.reduceat(starts[order], firsts)
+    return {"lane_count": len(firsts), "thread_ns": spans.sum()}

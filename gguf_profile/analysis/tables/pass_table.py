@@ -16,12 +16,21 @@ from gguf_profile.storage.page_cache import common_label
 from gguf_profile.store import Status, Store
 
 Array = NDArray[Any]
-GROUPS = ("cold", "partial", "unknown, meant cold", "warm", "unknown, meant warm", "unknown")
-"""Passes are summed up only with their like. Where the cache was not measured, the intent keeps them apart."""
+GROUPS = (
+    "cold",
+    "partial, meant cold",
+    "unknown, meant cold",
+    "partial",
+    "partial, meant warm",
+    "warm",
+    "unknown, meant warm",
+    "unknown",
+)
+"""Passes are summed up only with their like. Where the cache was neither cold nor warm, the intent keeps them apart."""
 
 
 def group_name(cache: str, intent: str) -> str:
-    return f"unknown, meant {intent}" if cache == "unknown" and intent else cache
+    return f"{cache}, meant {intent}" if cache in ("partial", "unknown") and intent else cache
 
 
 class PassTable:
