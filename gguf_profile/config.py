@@ -12,7 +12,7 @@ from gguf_profile.errors import UsageError
 from gguf_profile.hostlist import parse_hostlist
 from gguf_profile.options import choice, list_of, option, parse_values, switch, whole_number
 from gguf_profile.plan import Settings, with_pattern_defaults
-from gguf_profile.program.aliases import expanded
+from gguf_profile.program.aliases import expanded, overridden
 from gguf_profile.units import MIB, parse_seconds
 
 MAX_DEVICES = 65_536
@@ -75,12 +75,11 @@ def load_config(path: str | os.PathLike[str] | None = None, **options: Any) -> C
 
 def given_options(path: str | os.PathLike[str] | None = None, **options: Any) -> dict[str, Any]:
     """What the file and the options set, parsed, with no defaults."""
-    from_file = expanded(parse_values(Config, _read_toml(Path(path)), str(path)), str(path)) if path is not None else {}
+    from_file = parse_values(Config, _read_toml(Path(path)), str(path)) if path is not None else {}
     given = expanded(parse_values(Config, options))
-    if given.keys() & {"devices", "device_ids"}:
-        # The two are one choice, so either option overrides both keys.
-        from_file = {key: value for key, value in from_file.items() if key not in ("devices", "device_ids")}
-    return from_file | given
+    if "llama_args" in given:
+        from_file.pop("llama_args", None)
+    return overridden(expanded(from_file, str(path)), given)
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

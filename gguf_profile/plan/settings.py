@@ -146,9 +146,18 @@ def resolve(settings: S, integrated: bool = False) -> S:
     )
 
 
+def named_sources(source: str | None, load_mode: str | None) -> set[str]:
+    """The ways of reading the file that these two options name. More than one is a contradiction."""
+    return {source or "auto", _SOURCES[load_mode or "auto"]} - {"auto"}
+
+
+def asks_for_source(settings: Settings) -> bool:
+    return bool(named_sources(settings.source, settings.load_mode)) or settings.staging == "none"
+
+
 def _source_and_staging(settings: Settings, integrated: bool) -> tuple[str, str]:
     pattern = PATTERNS[settings.pattern]
-    asked = {settings.source or "auto", _SOURCES[settings.load_mode or "auto"]} - {"auto"}
+    asked = named_sources(settings.source, settings.load_mode)
     if len(asked) > 1:
         raise UsageError(
             f"--source {settings.source} contradicts --load-mode {settings.load_mode}, which reads the file another "

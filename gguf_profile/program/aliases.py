@@ -4,9 +4,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from gguf_profile.errors import UsageError
-from gguf_profile.plan.settings import HOST_SHORTHANDS
+from gguf_profile.plan.settings import HOST_SHORTHANDS, PLACEMENT, is_given, named_sources
 from gguf_profile.plan.values import host_rules
 from gguf_profile.program.command_line import read_command_line
+
+_ONE_CHOICE = ({"devices", "device_ids"}, {"source", "load_mode"}, {"cpu_moe", "n_cpu_moe"})
 
 
 def expanded(values: dict[str, Any], origin: str = "") -> dict[str, Any]:
@@ -27,6 +29,31 @@ def expanded(values: dict[str, Any], origin: str = "") -> dict[str, Any]:
         where = f"{origin}: llama_args" if origin else "--llama-args"
         raise UsageError(f"{where}: {error}") from None
     return _combined(pasted.values) | values | {"llama_args": " ".join(pasted.left_out)}
+
+
+def overridden(from_file: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Both are expanded. An option replaces every key of the file that makes the same choice, or rules it out."""
+    dropped = set(given).union(*(keys for keys in _ONE_CHOICE if keys & given.keys()))
+    if given.get("staging") == "none" and _sources(from_file) != {"mmap"}:
+        dropped |= {"source", "load_mode"}
+    if from_file.get("staging") == "none" and given.keys() & {"source", "load_mode"} and _sources(given) != {"mmap"}:
+        dropped.add("staging")
+    if given.get("split_mode") == "replicate":
+        dropped.update(PLACEMENT)
+    if from_file.get("split_mode") == "replicate" and any(is_given(given.get(name)) for name in PLACEMENT):
+        dropped.add("split_mode")
+    kept = {name: value for name, value in from_file.items() if name not in dropped}
+    # `_combined` has written out the shorthands that came before a rule.
+    written_out = [
+        rule for name in HOST_SHORTHANDS if name in dropped for rule in host_rules(name, from_file.get(name))
+    ]
+    if rules := tuple(rule for rule in kept.pop("override_tensor", ()) if rule not in written_out):
+        kept["override_tensor"] = rules
+    return kept | given
+
+
+def _sources(values: dict[str, Any]) -> set[str]:
+    return named_sources(values.get("source"), values.get("load_mode"))
 
 
 def _combined(given: Iterable[tuple[str, Any]]) -> dict[str, Any]:

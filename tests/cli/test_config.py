@@ -1,3 +1,6 @@
+import itertools
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -5,6 +8,7 @@ from hypothesis import strategies as st
 from gguf_profile import UsageError
 from gguf_profile.config import load_config
 from gguf_profile.hostlist import matches, parse_hostlist
+from gguf_profile.plan import resolve
 from gguf_profile.text import parse_spans, printable, spans
 from gguf_profile.units import format_seconds, format_size, parse_percent, parse_seconds, parse_size
 
@@ -71,6 +75,42 @@ def test_file_as_windows_saves_it(tmp_path):
     (tmp_path / "c.toml").write_bytes('\ufeffchunk-size = "64 MB"\r\nschedule = "Solo"\r\ndevices = 4\r\n'.encode())
     config = load_config(tmp_path / "c.toml", device_ids="0, 2")
     assert (config.chunk_size, config.schedule, config.devices, config.device_ids) == (64 << 20, "solo", None, (0, 2))
+
+
+READS = {
+    "mmap": [{"source": "mmap"}, {"mmap": True}, {"source": "mmap", "staging": "none"}],
+    "buffered": [{"source": "buffered"}, {"load_mode": "none"}, {"mmap": False}, {"llama_args": "--no-mmap"}],
+    "direct": [{"source": "direct"}, {"load_mode": "dio"}, {"llama_args": "-lm dio"}],
+}
+
+
+def configured(folder, keys, options):
+    (folder / "c.toml").write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items()))
+    return resolve(load_config(folder / "c.toml", **options))
+
+
+def test_any_way_to_name_a_source_overrides_any_in_the_file(tmp_path):
+    ways = [(source, way) for source, spellings in READS.items() for way in spellings]
+    for (_, keys), (source, options) in itertools.product(ways, [*ways, ("mmap", {"staging": "none"})]):
+        assert configured(tmp_path, keys, options).source == source, (keys, options)
+
+
+@pytest.mark.parametrize(
+    ("keys", "options", "expected"),
+    [
+        ({"source": "buffered", "staging": "heap"}, {"load_mode": "dio"}, {"staging": "heap"}),
+        ({"pattern": "pipelined", "source": "mmap", "staging": "none"}, {"mmap": True}, {"staging": "none"}),
+        ({"pattern": "pipelined", "source": "mmap"}, {"staging": "none"}, {"source": "mmap"}),
+        ({"split_mode": "replicate"}, {"gpu_layers": 3}, {"split_mode": "layer"}),
+        ({"split_mode": "row"}, {"gpu_layers": 3}, {"split_mode": "row"}),
+        ({"llama_args": "-ngl 3 -cmoe"}, {"split_mode": "replicate"}, {"gpu_layers": None, "cpu_moe": None}),
+        ({"cpu_moe": True, "n_cpu_ffn": 1}, {"n_cpu_moe": 2}, {"cpu_moe": None, "n_cpu_moe": 2, "n_cpu_ffn": 1}),
+        ({"llama_args": "-cmoe -ot a=CPU"}, {"cpu_moe": False}, {"override_tensor": ("a=CPU",)}),
+        ({"llama_args": "-ngl 3", "repeats": 9}, {"llama_args": "-ts 1,1"}, {"gpu_layers": None, "repeats": 9}),
+    ],
+)
+def test_an_option_overrides_the_keys_that_make_the_same_choice_and_no_others(tmp_path, keys, options, expected):
+    assert expected.items() <= configured(tmp_path, keys, options).to_dict().items()
 
 
 @pytest.mark.parametrize(
