@@ -35,6 +35,10 @@ def plan_model(
     count = settings.devices or len(settings.device_ids or ()) or len(sizes) or _devices_named(settings)
     if count > MAX_DEVICES:
         raise UsageError(f"plan shows one node, which runs at most {MAX_DEVICES} devices. Ask for fewer.")
+    if settings.device_ids and count > len(settings.device_ids):
+        raise UsageError(
+            f"{counted(count, 'device')} asked for, and --device-ids names {len(settings.device_ids)}. Drop --devices."
+        )
     if len(sizes) not in (0, 1, count):
         raise UsageError(
             f"--device-memory has {len(sizes)} sizes for {counted(count, 'device')}. Give one each, or one for all."

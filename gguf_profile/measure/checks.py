@@ -1,6 +1,6 @@
 """Has the workers plan their loads, and refuses one that does not fit, before any allocation."""
 
-from collections import defaultdict
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -8,10 +8,11 @@ from gguf_profile.agent.messages import Failure, Planned
 from gguf_profile.agent.session import Session
 from gguf_profile.config import Config
 from gguf_profile.errors import ProfileError
-from gguf_profile.measure.assignment import by_node, by_worker, describe
+from gguf_profile.measure.assignment import DeviceSlot, by_node, by_worker, describe
 from gguf_profile.measure.deployment import Deployment, gpu_key
-from gguf_profile.ops import Ops, range_bytes
-from gguf_profile.plan import FIT_REMEDY, SPLIT_INSTEAD, Node, require_tensors, resolve
+from gguf_profile.ops import Ops, merge_ranges, range_bytes
+from gguf_profile.plan import Node, require_tensors
+from gguf_profile.plan.fit import DeviceDemand, NodeDemand, Ram, fit_load
 from gguf_profile.plan.patterns import PATTERNS
 from gguf_profile.units import format_size
 
@@ -19,19 +20,17 @@ from gguf_profile.units import format_size
 def plan_and_check(deployment: Deployment, config: Config) -> tuple[Config, dict[str, Planned]]:
     """Have each worker plan its load, and refuse one that does not fit. Also returns the configuration in effect."""
     require_tensors(deployment.model)
-    may_split = config.split_mode is None
-    config = resolve(config, integrated=any(slot.info.integrated for slot in deployment.slots))
-    planned = _plan(deployment, config)
-    if misfit := _misfit(deployment, planned):
-        if not may_split:
-            raise ProfileError(f"The model does not fit {misfit}. {FIT_REMEDY}")
-        config = replace(config, split_mode="layer")
-        planned = _plan(deployment, config)
-        if still := _misfit(deployment, planned):
-            raise ProfileError(
-                f"The model does not fit {misfit}. Split by layers, it does not fit {still}. {FIT_REMEDY}"
-            )
-        planned = {at: replace(plan, notes=(SPLIT_INSTEAD, *plan.notes)) for at, plan in planned.items()}
+
+    def plan(resolved: Config) -> tuple[dict[str, Planned], list[NodeDemand]]:
+        planned = _plan(deployment, resolved)
+        return planned, [_demand(deployment, slots, planned) for slots in by_node(deployment.slots).values()]
+
+    integrated = any(slot.info.integrated for slot in deployment.slots)
+    fit = fit_load(config, plan, integrated, fixed=deployment.table is not None)
+    if fit.refusal:
+        raise ProfileError(fit.refusal)
+    config = fit.settings
+    planned = {at: replace(plan, notes=(*fit.notes, *plan.notes)) for at, plan in fit.planned.items()}
     for node, slots in by_node(deployment.slots).items():
         plans = [planned[address] for address in by_worker(slots)]
         if not any(plan.copied_bytes for plan in plans):
@@ -51,29 +50,50 @@ def plan_and_check(deployment: Deployment, config: Config) -> tuple[Config, dict
 def _plan(deployment: Deployment, config: Config) -> dict[str, Planned]:
     arguments: dict[str, tuple[Config, list[int | None], Node, Ops | None]] = {}
     for slots in by_node(deployment.slots).values():
-        near = [deployment.opened[address].cpus for address in by_worker(slots)]
-        cpus = min(*map(len, near), len(set().union(*near)) // (1 if config.schedule == "solo" else len(near)))
         ordinals, sizes = [slot.info.ordinal for slot in slots], [slot.info.total_bytes for slot in slots]
-        node = Node(ordinals, sizes, cpus=max(cpus, 1), cpu_copies=slots[0].survey.backend == "host")
+        node = Node(
+            ordinals, sizes, cpus=_cpus_each(deployment, slots, config), cpu_copies=slots[0].survey.backend == "host"
+        )
         arguments |= dict.fromkeys(
-            by_worker(slots), (config, [deployment.free_bytes(slot) for slot in slots], node, deployment.table)
+            by_worker(slots), (config, [_free_bytes(deployment, slot) for slot in slots], node, deployment.table)
         )
     return deployment.fleet.step("plan", Session.plan, arguments)
 
 
-def _misfit(deployment: Deployment, planned: Mapping[str, Planned]) -> str | None:
-    sharers = defaultdict(list)
-    for slot in deployment.slots:
-        sharers[gpu_key(slot)].append(slot)
-    for slots in sharers.values():
-        needed = sum(planned[slot.address].allocated_bytes[slot.number] for slot in slots)
-        free = [size for slot in slots if (size := deployment.free_bytes(slot)) is not None]
-        if free and needed > min(free):
-            shared = f" for the {len(slots)} devices that share it" if len(slots) > 1 else ""
-            return (
-                f"{describe(slots[:1])}: it needs {format_size(needed)}{shared}, and {format_size(min(free))} is free"
-            )
-    return None
+def _cpus_each(deployment: Deployment, slots: Sequence[DeviceSlot], config: Config) -> int:
+    """The CPUs that each of a node's workers has to itself in a pass. They are taken to share any quota."""
+    opened = [deployment.opened[address] for address in by_worker(slots)]
+    near = [one.cpus for one in opened]
+    in_all = math.ceil(min([len(set().union(*near)), *(one.cpu_quota for one in opened if one.cpu_quota)]))
+    at_once = 1 if config.schedule == "solo" else len(near)
+    return max(1, min(*map(len, near), in_all // at_once))
+
+
+def _in_ram(slot: DeviceSlot) -> bool:
+    return slot.info.integrated
+
+
+def _free_bytes(deployment: Deployment, slot: DeviceSlot) -> int | None:
+    """Where a GPU's memory is RAM, the runtime's figure leaves out the page cache, which the kernel would give up."""
+    return slot.info.total_bytes if _in_ram(slot) else deployment.free_bytes(slot)
+
+
+def _demand(deployment: Deployment, slots: Sequence[DeviceSlot], planned: Mapping[str, Planned]) -> NodeDemand:
+    devices = [
+        DeviceDemand(
+            slot.number,
+            describe([slot]),
+            gpu_key(slot),
+            planned[slot.address].allocated_bytes[slot.number],
+            _free_bytes(deployment, slot),
+            _in_ram(slot),
+        )
+        for slot in slots
+    ]
+    plans = [planned[address] for address in by_worker(slots)]
+    room = min(plan.room for plan in plans)
+    file_bytes = range_bytes(merge_ranges(plan.ranges for plan in plans))
+    return NodeDemand(devices, Ram(room.limited_by, room.bytes, sum(plan.host_bytes for plan in plans), file_bytes))
 
 
 def _check_host_memory(node: str, plans: Sequence[Planned], config: Config) -> None:

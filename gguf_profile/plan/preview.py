@@ -9,11 +9,12 @@ import numpy as np
 
 from gguf_profile.model import Model
 from gguf_profile.ops.table import COPIES, KIND_OF_CALL, Call, Kind, Ops, taken
+from gguf_profile.plan.fit import DeviceDemand, NodeDemand, fit_load
 from gguf_profile.plan.llama.roles import block_and_role
 from gguf_profile.plan.node import Node
-from gguf_profile.plan.notes import BY_PASS, SPLIT_INSTEAD
+from gguf_profile.plan.notes import BY_PASS
 from gguf_profile.plan.planner import plan_load
-from gguf_profile.plan.settings import Settings, resolve, with_pattern_defaults
+from gguf_profile.plan.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class DevicePlan:
     memsets: int
     contents: Contents
     memory_bytes: int | None
+    fits: bool | None = None
+    """Together with the other devices on its GPU. None where its memory is unknown."""
 
     @property
     def allocated_bytes(self) -> int:
@@ -43,10 +46,6 @@ class DevicePlan:
     @property
     def copied_bytes(self) -> int:
         return self.contents.bytes
-
-    @property
-    def fits(self) -> bool | None:
-        return None if self.memory_bytes is None else self.allocated_bytes <= self.memory_bytes
 
 
 @dataclass(frozen=True)
@@ -57,15 +56,30 @@ class Preview:
     sample: bool
     host: Contents
     notes: tuple[str, ...]
+    refusal: str | None = None
+    """The error that `run` would give, where the load does not fit."""
 
 
 def preview_load(model: Model, settings: Settings, memory_bytes: Sequence[int | None], node: Node) -> Preview:
-    """Like `run`, it splits by layers where no split was asked for and replicas do not fit."""
-    preview = _preview(model, resolve(settings), memory_bytes, node)
-    if with_pattern_defaults(settings).split_mode is None and any(plan.fits is False for plan in preview.devices):
-        preview = _preview(model, resolve(dataclasses.replace(settings, split_mode="layer")), memory_bytes, node)
-        return dataclasses.replace(preview, notes=(SPLIT_INSTEAD, *preview.notes))
-    return preview
+    gpus = node.ordinals or range(len(memory_bytes))
+
+    def plan(resolved: Settings) -> tuple[Preview, list[NodeDemand]]:
+        preview = _preview(model, resolved, memory_bytes, node)
+        demands = [
+            DeviceDemand(one.device, f"device {one.device}", gpus[one.device], one.allocated_bytes, one.memory_bytes)
+            for one in preview.devices
+        ]
+        return preview, [NodeDemand(demands)]
+
+    fit = fit_load(settings, plan)
+    over = {device.number for shortfall in fit.shortfalls for device in shortfall.devices}
+    devices = [
+        dataclasses.replace(one, fits=None if one.memory_bytes is None else one.device not in over)
+        for one in fit.planned.devices
+    ]
+    return dataclasses.replace(
+        fit.planned, devices=devices, notes=(*fit.notes, *fit.planned.notes), refusal=fit.refusal
+    )
 
 
 def _preview(model: Model, settings: Settings, memory_bytes: Sequence[int | None], node: Node) -> Preview:

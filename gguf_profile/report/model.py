@@ -5,7 +5,7 @@ from typing import Any
 
 from gguf_profile.model import Model
 from gguf_profile.options import options_of
-from gguf_profile.plan import FIT_REMEDY, Contents, Preview, Settings
+from gguf_profile.plan import Contents, Preview, Settings
 from gguf_profile.plan.patterns import PATTERNS
 from gguf_profile.plan.settings import is_given
 from gguf_profile.report.layout import paragraph, sections, table
@@ -84,6 +84,7 @@ def plan_json(preview: Preview) -> dict[str, Any]:
         "schedule": preview.settings.schedule,
         "sample": preview.sample,
         "notes": preview.notes,
+        "refusal": preview.refusal,
         "host": preview.host,
         "devices": [
             {
@@ -136,7 +137,7 @@ def plan_text(preview: Preview, width: int = 100) -> str:
         rows.append(["host", "", format_size(preview.host.bytes), "", "", "", _contents(preview.host)])
     notes = [*preview.notes, "Memory is that of the weights alone, with no KV cache or compute buffers."]
     if over := [device.device for device in preview.devices if device.fits is False]:
-        notes.insert(0, f"DOES NOT FIT device {spans(over)}, so `run` would refuse it. {FIT_REMEDY}")
+        notes.insert(0, f"DOES NOT FIT device {spans(over)}, so `run` would refuse it. {preview.refusal}")
     columns = ["Device", "Allocations", "Memory", "Of", "Copies", "Copied", "Holds"]
     return sections(
         heading, table("<>>>>><", [columns, *rows]), [line for note in notes for line in paragraph(note, width)]
