@@ -53,6 +53,8 @@ class Planned:
 class Residency:
     fraction: float | None
     room: Room
+    obstacle: str | None = None
+    """Why the fraction is unknown, or why the cache cannot be put in the state that was asked for."""
 
 
 @dataclass(frozen=True)

@@ -99,9 +99,18 @@ class Session:
         return init_ns
 
     def residency(self, ranges: Ranges, evict: bool) -> Residency:
+        """Before a cold pass, which must `evict`, or before a warm one."""
         if evict:
             page_cache.evict(self._model)
-        return Residency(page_cache.resident_fraction(self._model, ranges), available_ram())
+        fraction = page_cache.resident_fraction(self._model, ranges)
+        label, obstacle = page_cache.cache_label(fraction), None
+        if label == "unknown":
+            obstacle = page_cache.why_unseen(self._model)
+        elif evict and label != "cold":
+            obstacle = page_cache.why_kept(self._model)
+        elif not evict and label != "warm" and page_cache.dropped_at_open(self._model):
+            obstacle = page_cache.DROPPED_AT_OPEN
+        return Residency(fraction, available_ram(), obstacle)
 
     def share_ring(self, size: int) -> RingHandle:
         """For the next pass of this worker's node."""

@@ -161,6 +161,7 @@ def _measure(
                 reasons[intent] = f"{intent.capitalize()} passes were left out: {reason}."
                 progress.say(reasons[intent])
                 recorder.note(reasons[intent])
+                recorder.writer.update(left_out=reasons)
                 break
             if measured.offsets:
                 recorder.record(measured, repeat, turn)

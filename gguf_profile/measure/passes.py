@@ -23,7 +23,7 @@ from gguf_profile.measure.deployment import Deployment
 from gguf_profile.ops import Ranges, merge_ranges, range_bytes
 from gguf_profile.progress import Progress
 from gguf_profile.replay import RingHandle
-from gguf_profile.storage.page_cache import cache_label, common_label
+from gguf_profile.storage.page_cache import DROPPED_AT_OPEN, cache_label, common_label
 from gguf_profile.text import listed
 from gguf_profile.units import format_seconds, format_size
 
@@ -111,13 +111,10 @@ class Passes:
         return found
 
     def _make_cold(self, slots: Sequence[DeviceSlot]) -> dict[str, float | None]:
-        resident = {node: found.fraction for node, found in self._residency(slots, evict=True).items()}
-        if all(cache_label(fraction) == "warm" for fraction in resident.values()):
-            raise LeftOut(
-                "the model stayed in the page cache when evicted. Another process has it mapped, or it is on a "
-                "filesystem in RAM"
-            )
-        return resident
+        found = self._residency(slots, evict=True)
+        if all(cache_label(state.fraction) == "warm" for state in found.values()):
+            raise LeftOut(f"the model stayed in the page cache when evicted. {next(iter(found.values())).obstacle}")
+        return {node: state.fraction for node, state in found.items()}
 
     def _make_warm(self, slots: Sequence[DeviceSlot]) -> dict[str, float | None]:
         nodes = by_node(slots)
@@ -127,6 +124,7 @@ class Passes:
             slot
             for node, group in nodes.items()
             if cache_label(found[node].fraction) != "warm"
+            and found[node].obstacle != DROPPED_AT_OPEN
             and (self._config.time_limit or range_bytes(self.node_ranges(group)) <= found[node].room.bytes)
             for slot in group
         ]
@@ -138,7 +136,8 @@ class Passes:
         if all(cache_label(state.fraction) in ("cold", "partial") for state in found.values()):
             node, state = next(iter(found.items()))
             raise LeftOut(
-                f"the model does not stay in memory on {listed(list(found), 3)}. Of its "
+                state.obstacle
+                or f"the model does not stay in memory on {listed(list(found), 3)}. Of its "
                 f"{format_size(range_bytes(self.node_ranges(nodes[node])))}, {state.fraction:.0%} was cached, and "
                 f"{state.room.limited_by} has room for {format_size(state.room.bytes)}"
             )

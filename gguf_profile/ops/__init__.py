@@ -1,7 +1,7 @@
 """The table of operations, which planners write, the replay runs and the store keeps."""
 
 from gguf_profile.ops.arrivals import arrivals
-from gguf_profile.ops.ranges import Ranges, file_ranges, merge_ranges, range_bytes
+from gguf_profile.ops.ranges import Ranges, file_ranges, in_files, merge_ranges, range_bytes
 from gguf_profile.ops.table import COPIES, HOST_TENSORS, KIND_OF_CALL, NONE, OP, Call, Kind, Ops, joined, rows
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "Ranges",
     "arrivals",
     "file_ranges",
+    "in_files",
     "joined",
     "merge_ranges",
     "range_bytes",

@@ -48,3 +48,9 @@ def merge_ranges(sets: Iterable[Ranges]) -> Ranges:
 
 def range_bytes(ranges: Ranges) -> int:
     return int((ranges[:, 1] - ranges[:, 0]).sum())
+
+
+def in_files(model: Model, positions: NDArray[np.int64]) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+    """The file that holds each position, and the offset in it."""
+    files = np.searchsorted(model.file_starts, positions, side="right") - 1
+    return files, positions - np.array(model.file_starts, np.int64)[files]

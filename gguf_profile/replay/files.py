@@ -1,9 +1,5 @@
-"""The model's files and the heap, as one pass holds them.
+"""The model's files and the heap, as one pass holds them."""
 
-These are the C library's own calls: they take plain addresses, and let go of the GIL however long they last.
-"""
-
-import ctypes
 import errno
 import io
 import mmap
@@ -11,22 +7,18 @@ import os
 
 from gguf_profile.errors import ProfileError
 from gguf_profile.model import Model
+from gguf_profile.storage import libc
+from gguf_profile.storage.reading import open_file, read_into
 
-_MAP_FIXED = 0x10
-_MAP_FAILED = ctypes.c_void_p(-1).value
-_libc = ctypes.CDLL(None, use_errno=True)
-_address, _size, _int, _offset = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int64
-_mmap = ctypes.CFUNCTYPE(_address, _address, _size, _int, _int, _int, _offset, use_errno=True)(("mmap", _libc))
-_munmap = ctypes.CFUNCTYPE(_int, _address, _size)(("munmap", _libc))
-advise = ctypes.CFUNCTYPE(_int, _address, _size, _int)(("madvise", _libc))
-_pread = ctypes.CFUNCTYPE(ctypes.c_ssize_t, _int, _address, _size, _offset, use_errno=True)(("pread", _libc))
-_aligned_alloc = ctypes.CFUNCTYPE(_address, _size, _size)(("aligned_alloc", _libc))
-heap_free = ctypes.CFUNCTYPE(None, _address)(("free", _libc))
+_WHY_NOT_MAPPED: dict[int | None, str] = {
+    errno.ENODEV: "its filesystem allows no shared mappings, as FUSE with direct_io does not",
+    errno.ENOMEM: "the process has no address space for it (see `ulimit -v`)",
+}
 
 
 def heap_allocate(size: int) -> int:
     """Aligned as a direct read needs."""
-    address: int | None = _aligned_alloc(mmap.PAGESIZE, size + -size % mmap.PAGESIZE)
+    address: int | None = libc.aligned_alloc(mmap.PAGESIZE, size + -size % mmap.PAGESIZE)
     if not address:
         raise ProfileError(f"the host cannot allocate {size:,} bytes")
     return address
@@ -34,11 +26,10 @@ def heap_allocate(size: int) -> int:
 
 def map_over(address: int, size: int, descriptor: int, offset: int) -> None:
     """Put a shared, writable mapping in the place of part of another, with which it is unmapped."""
-    if (
-        _mmap(address, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED, descriptor, offset)
-        != address
-    ):
-        raise ProfileError(f"the shared staging cannot be mapped: {os.strerror(ctypes.get_errno())}")
+    try:
+        libc.map_shared(descriptor, offset, size, libc.MAP_FIXED, address, mmap.PROT_READ | mmap.PROT_WRITE)
+    except OSError as error:
+        raise ProfileError(f"the shared staging cannot be mapped: {error.strerror}") from None
 
 
 def direct_block_bytes(model: Model) -> int | None:
@@ -62,10 +53,7 @@ class Files:
         self.mapped_at: dict[int, int] = {}
 
     def open(self, file: int, flags: int = 0) -> None:
-        path, size, _ = self._files[file]
-        self._descriptors[file] = descriptor = os.open(path, os.O_RDONLY | flags)
-        if os.fstat(descriptor).st_size != size:
-            raise ProfileError(f"{path} changed size during the run")
+        self._descriptors[file] = open_file(self._files[file], flags)
 
     def advise_sequential(self, file: int) -> None:
         os.posix_fadvise(self._descriptors[file], 0, 0, os.POSIX_FADV_SEQUENTIAL)
@@ -77,35 +65,27 @@ class Files:
         slack = offset % mmap.PAGESIZE
         offset, size = offset - slack, size + slack
         if file in self.mapped_at:
-            self._map(file, self.mapped_at[file] + offset, offset, size, mmap.MAP_POPULATE | _MAP_FIXED)
+            self._map(file, self.mapped_at[file] + offset, offset, size, mmap.MAP_POPULATE | libc.MAP_FIXED)
         else:
             self.map(file, mmap.MAP_POPULATE)
-        advise(self.mapped_at[file] + offset, size, mmap.MADV_WILLNEED)
+        libc.madvise(self.mapped_at[file] + offset, size, mmap.MADV_WILLNEED)
 
     def _map(self, file: int, place: int | None, offset: int, size: int, flags: int) -> int:
-        address: int = _mmap(place, size, mmap.PROT_READ, mmap.MAP_SHARED | flags, self._descriptors[file], offset)
-        if address == _MAP_FAILED:
-            raise self._failure(file, "mapped")
-        return address
+        try:
+            return libc.map_shared(self._descriptors[file], offset, size, flags, place)
+        except OSError as error:
+            cause = _WHY_NOT_MAPPED.get(error.errno, error.strerror)
+            raise ProfileError(
+                f"{self._files[file].path} cannot be mapped: {cause}. Read it instead, with --source buffered "
+                "(llama.cpp's --no-mmap)"
+            ) from None
 
     def read(self, file: int, offset: int, address: int, size: int) -> None:
-        """A direct read may ask for more than the file has left."""
-        wanted, done = min(size, self._files[file].bytes - offset), 0
-        while done < wanted:
-            count = _pread(self._descriptors[file], address + done, size - done, offset + done)
-            if count > 0:
-                done += count
-            elif count == 0:
-                raise ProfileError(f"{self._files[file].path} changed size during the run")
-            elif ctypes.get_errno() != errno.EINTR:
-                raise self._failure(file, "read")
-
-    def _failure(self, file: int, verb: str) -> ProfileError:
-        return ProfileError(f"{self._files[file].path} cannot be {verb}: {os.strerror(ctypes.get_errno())}")
+        read_into(self._files[file], self._descriptors[file], offset, address, size)
 
     def close(self) -> None:
         while self.mapped_at:
             file, address = self.mapped_at.popitem()
-            _munmap(address, self._files[file].bytes)
+            libc.munmap(address, self._files[file].bytes)
         while self._descriptors:
             os.close(self._descriptors.popitem()[1])

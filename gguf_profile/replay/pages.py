@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from gguf_profile.devices.host import address_of
 from gguf_profile.plan.steps.pipeline import HUGE_PAGE_BYTES
-from gguf_profile.replay.files import advise, map_over
+from gguf_profile.replay.files import map_over
+from gguf_profile.storage import libc
 
 _MADV_COLLAPSE = 25
 
@@ -33,6 +34,6 @@ def shared_buffer(descriptor: int, offset: int, size: int, own: range) -> Iterat
         # Most kernels give shared memory huge pages only when asked to collapse it, and only where it has a page.
         for at in own[::HUGE_PAGE_BYTES]:
             ctypes.memset(address + at, 0, 1)
-        advise(address + own.start, len(own), _MADV_COLLAPSE)
+        libc.madvise(address + own.start, len(own), _MADV_COLLAPSE)
         ctypes.memset(address + own.start, 0, len(own))
         yield address

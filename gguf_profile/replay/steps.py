@@ -11,10 +11,11 @@ import numpy as np
 
 from gguf_profile.devices import Stopwatch
 from gguf_profile.ops import COPIES, HOST_TENSORS, Call, Ops
-from gguf_profile.replay.files import heap_allocate, heap_free
+from gguf_profile.replay.files import heap_allocate
 from gguf_profile.replay.loader import Loader
 from gguf_profile.replay.pages import huge_buffer
 from gguf_profile.replay.team import Team
+from gguf_profile.storage import libc
 
 T = TypeVar("T")
 Step = tuple[Callable[..., object], tuple[int, ...]]
@@ -132,7 +133,7 @@ class Binder:
             Call.UNPIN: freeing(buffers),
             Call.MAP_RING: (map_ring, ("buffer", "lane", "bytes")),
             Call.REGISTER: (register, ("buffer", "bytes")),
-            Call.HEAP_ALLOCATE: taking(buffers, heap_allocate, heap_free, "bytes"),
+            Call.HEAP_ALLOCATE: taking(buffers, heap_allocate, libc.free, "bytes"),
             Call.HEAP_FREE: freeing(buffers),
             Call.CREATE_EVENT: taking(events, device.create_event, device.destroy_event),
             Call.DESTROY_EVENT: freeing(events),

@@ -1,7 +1,6 @@
 """The untimed read-back."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from gguf_profile.errors import ProfileError
 from gguf_profile.ops import COPIES, NONE, Ops
 from gguf_profile.replay.loader import Loader
+from gguf_profile.storage.reading import opened, read_into
 from gguf_profile.units import MIB
 
 _PIECE_BYTES = 4 * MIB
@@ -21,10 +21,10 @@ def verify_copies(loader: Loader, ops: Ops) -> Iterator[int]:
     The file is read afresh, at the offsets that its header gives and not at those of the plan.
     """
     model = loader.model
-    buffer = np.empty(_PIECE_BYTES, np.uint8)
+    buffer, expected = np.empty((2, _PIECE_BYTES), np.uint8)
     columns = ["tensor", "offset_in_tensor", "allocation", "device_offset", "bytes", "file", "file_offset"]
     with contextlib.ExitStack() as stack:
-        files = [stack.enter_context(file.path.open("rb", buffering=0)).fileno() for file in model.files]
+        files = [stack.enter_context(opened(file)) for file in model.files]
         for number, device in loader.devices.items():
             device.select()
             copies = ops[COPIES[ops["call"]] & (ops["device"] == number)][columns].tolist()
@@ -36,8 +36,8 @@ def verify_copies(loader: Loader, ops: Ops) -> Iterator[int]:
                 for done in range(0, size, _PIECE_BYTES):
                     found = buffer[: min(_PIECE_BYTES, size - done)]
                     device.read_back(int(found.ctypes.data), address + done, len(found))
-                    data = os.pread(files[file], len(found), start + done)
-                    if len(wrong := np.flatnonzero(found != np.frombuffer(data, np.uint8))):
+                    read_into(model.files[file], files[file], start + done, int(expected.ctypes.data), len(found))
+                    if len(wrong := np.flatnonzero(found != expected[: len(found)])):
                         raise ProfileError(
                             f"the read-back differs from the file at byte {max(within, 0) + done + wrong[0]:,} "
                             f"of {name}"

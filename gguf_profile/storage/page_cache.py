@@ -4,6 +4,7 @@ import contextlib
 import mmap
 import os
 import resource
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,12 +12,21 @@ import numpy as np
 import psutil
 
 from gguf_profile.model import Model
-from gguf_profile.ops import Ranges, range_bytes
+from gguf_profile.ops import Ranges, in_files, range_bytes
+from gguf_profile.storage import residency
+from gguf_profile.storage.reading import opened
+from gguf_profile.text import listed
 
 COLD_AT_MOST, WARM_AT_LEAST = 0.02, 0.99
-_PROBES = 256
-# ZFS keeps file data in a cache of its own, which the page cache neither shows nor drops.
-_OWN_CACHE = {"zfs"}
+OWN_CACHE = ("gpfs", "zfs")
+"""Filesystems that keep file data in a cache of their own."""
+IN_RAM = ("ramfs", "tmpfs")
+DROPPED_AT_OPEN = (
+    "the model's filesystem drops a file's page cache each time that it is opened, so every load is cold. Mount it so "
+    "that it keeps the cache (FUSE's kernel_cache or auto_cache), or copy the model to a local disk"
+)
+_PROBES, _ROUNDS = 256, 4
+_PROBE_SECONDS = 0.25
 
 
 def cache_label(resident_fraction: float | None) -> str:
@@ -41,46 +51,87 @@ def filesystem(path: Path) -> str | None:
 
 def evict(model: Model) -> None:
     """Drop this model's pages. The kernel keeps those that a process has mapped, and says nothing."""
-    for path, *_ in model.files:
-        with path.open("rb", buffering=0) as file:
+    for file in model.files:
+        with opened(file) as descriptor:
             # It keeps dirty pages too, as of a model just downloaded. A read-only filesystem has none.
             with contextlib.suppress(OSError):
-                os.fdatasync(file.fileno())
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                os.fdatasync(descriptor)
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def why_unseen(model: Model) -> str | None:
+    """Why the page cache tells nothing of whether this model is cached. None where it does."""
+    if (kind := filesystem(model.path)) in OWN_CACHE:
+        return f"{kind} keeps files in a cache of its own, which the page cache neither shows nor drops"
+    # Every process has faulted by now.
+    if not resource.getrusage(resource.RUSAGE_SELF).ru_minflt:
+        return "this kernel counts no page faults, as in a gVisor sandbox, whose host keeps the cache"
+    with opened(model.files[0]) as descriptor:
+        if not residency.can_map(descriptor):
+            return "its filesystem bypasses the page cache, as FUSE does with direct_io, and may have its own"
+    return None
 
 
 def resident_fraction(model: Model, ranges: Ranges) -> float | None:
     """The share of `ranges` in the page cache, from one random page in each of 256 equal parts.
 
-    A page that takes a major fault was not cached. `mincore` would be exact, but tells a user who cannot
-    write the file that all of it is resident; `RWF_NOWAIT` is refused by tmpfs and others.
+    Where each page that is missing costs a seek, it settles for as few as 64 parts.
     """
-    if not (total := range_bytes(ranges)) or filesystem(model.path) in _OWN_CACHE:
+    if not (total := range_bytes(ranges)) or why_unseen(model):
         return None
+    # mincore takes a hole in such a file for a page that is missing.
+    if filesystem(model.path) in IN_RAM and not psutil.swap_memory().used:
+        return 1.0
     picks = ((np.arange(_PROBES) + np.random.default_rng().random(_PROBES)) * total / _PROBES).astype(np.int64)
     lengths = ranges[:, 1] - ranges[:, 0]
     part = np.searchsorted(lengths.cumsum(), picks, side="right")
-    positions = ranges[part, 1] - (lengths.cumsum()[part] - picks)
-    missing = 0
-    for (path, size, _), start in zip(model.files, model.file_starts, strict=True):
-        offsets = positions[(positions >= start) & (positions < start + size)] - start
-        if len(offsets):
-            pages, weights = np.unique(offsets - offsets % mmap.PAGESIZE, return_counts=True)
-            missing += int(weights[_uncached(path, pages.tolist())].sum())
-    return 1 - missing / _PROBES
+    files, offsets = in_files(model, ranges[part, 1] - (lengths.cumsum()[part] - picks))
+    deadline = time.monotonic() + _PROBE_SECONDS
+    cached: list[bool] = []
+    with contextlib.ExitStack() as stack:
+        descriptors = {index: stack.enter_context(opened(model.files[index])) for index in set(files.tolist())}
+        pages = [
+            residency.Page(model.files[index], descriptors[index], offset - offset % mmap.PAGESIZE)
+            for index, offset in zip(files.tolist(), offsets.tolist(), strict=True)
+        ]
+        for first in range(_ROUNDS):
+            cached += residency.are_cached(pages[first::_ROUNDS])
+            if time.monotonic() > deadline:
+                break
+    return sum(cached) / len(cached)
 
 
-def _uncached(path: Path, pages: list[int]) -> list[bool]:
-    """Which pages were not cached. Those are dropped again, so the probe leaves the cache as it was."""
-    missed = []
-    with path.open("rb", buffering=0) as file:
-        with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapping:
-            mapping.madvise(mmap.MADV_RANDOM)
-            for page in pages:
-                before = resource.getrusage(resource.RUSAGE_THREAD).ru_majflt
-                mapping[page]
-                missed.append(resource.getrusage(resource.RUSAGE_THREAD).ru_majflt > before)
-        for page, miss in zip(pages, missed, strict=True):
-            if miss:
-                os.posix_fadvise(file.fileno(), page, mmap.PAGESIZE, os.POSIX_FADV_DONTNEED)
-    return missed
+def why_kept(model: Model) -> str:
+    """Why evicting the model has left pages of it in the cache, and what to do."""
+    if (kind := filesystem(model.path)) in IN_RAM:
+        return f"It is on {kind}, a filesystem in RAM. To time a cold load, put it on the storage that it comes from"
+    return (
+        f"It is mapped by {listed(_mapped_by(model), 3) or 'another process'}. To time a cold load, stop what maps "
+        "it, or profile a copy of the file on the same storage"
+    )
+
+
+def _mapped_by(model: Model) -> list[str]:
+    """The processes that map the model, of those that this user may look into."""
+    endings = [b" " + os.fsencode(file.path.resolve()) + b"\n" for file in model.files]
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(OSError, psutil.Error):
+            maps = Path(f"/proc/{process.pid}/maps").read_bytes()
+            if any(ending in maps for ending in endings):
+                found.append(f"process {process.pid} ({process.name()})")
+    return found
+
+
+def dropped_at_open(model: Model) -> bool:
+    """Whether opening a file empties its cache, as FUSE does unless it is mounted to keep it."""
+    if why_unseen(model):
+        return False
+    file = model.files[0]
+    with opened(file) as descriptor:
+        page = residency.Page(file, descriptor, 0)
+        page.read()
+        if not residency.are_cached([page])[0]:
+            return False
+        with opened(file):
+            return not residency.are_cached([page])[0]

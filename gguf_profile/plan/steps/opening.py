@@ -3,7 +3,7 @@
 import numpy as np
 
 from gguf_profile.model import Model
-from gguf_profile.ops.ranges import file_ranges
+from gguf_profile.ops.ranges import file_ranges, in_files
 from gguf_profile.ops.table import Call, Ops, joined, rows
 
 
@@ -18,8 +18,7 @@ def populate_files(model: Model, device: int) -> Ops:
 
 def populate_parts(model: Model, parts: Ops, device: int) -> Ops:
     begins, ends = file_ranges(model, parts).T
-    files = np.searchsorted(model.file_starts, begins, side="right") - 1
-    offsets = begins - np.array(model.file_starts, np.int64)[files]
+    files, offsets = in_files(model, begins)
     return rows(Call.POPULATE, len(files), device=device, file=files, file_offset=offsets, bytes=ends - begins)
 
 
