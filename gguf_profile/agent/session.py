@@ -136,6 +136,7 @@ class Session:
             except ProfileError as error:
                 self._failure = str(error)
                 raise
+            self.evidence.facts[min(self.devices)]["cpu_wait_ns"] = replay.cpu_wait_ns
 
     def await_start(self) -> int:
         """Wait at the barrier for the instant to start at."""

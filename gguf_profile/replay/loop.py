@@ -18,6 +18,7 @@ from gguf_profile.replay.loader import Loader
 from gguf_profile.replay.steps import Binder
 from gguf_profile.replay.team import Team
 from gguf_profile.replay.verify import verify_copies
+from gguf_profile.system.run_queue import cpu_wait_ns
 
 _SPIN_NS = 2_000_000
 
@@ -49,6 +50,7 @@ class Replay:
         self._threads: list[threading.Thread] = []
         self._errors: list[Exception] = []
         self._on_device: list[dict[int, list[float]]] = [{} for _ in tables]
+        self._cpu_waits_ns: list[float] = []
         self._origin_ns = 0
         next(iter(devices.values())).select()
 
@@ -64,9 +66,10 @@ class Replay:
                     stopping.limit(start_ns + limit_ns)
             # Sleeping alone wakes too late, and spinning alone starves workers that share a core.
             time.sleep(max(0, start_ns - _SPIN_NS - clock()) / 1e9)
+            waited_ns = cpu_wait_ns()
             while clock() < start_ns:
                 pass
-            self._run_lane(self._lanes[0])
+            self._run_lane(self._lanes[0], waited_ns)
         except BaseException:
             self.stop()
             raise
@@ -88,9 +91,10 @@ class Replay:
                 raise ProfileError("it cannot start another thread. Lower --threads, or raise `ulimit -u`") from None
             self._threads.append(thread)
 
-    def _run_lane(self, lane: Lane) -> None:
+    def _run_lane(self, lane: Lane, waited_before_ns: float = 0) -> None:
         try:
             lane.run()
+            self._cpu_waits_ns.append(cpu_wait_ns() - waited_before_ns)
         except Exception as error:
             self._errors.append(error)
             self.stop()
@@ -117,6 +121,11 @@ class Replay:
     @property
     def total_bytes(self) -> int:
         return sum(lane.total_bytes for lane in self._lanes)
+
+    @property
+    def cpu_wait_ns(self) -> float:
+        """How long the lanes that have ended were ready to run and had no CPU, in all."""
+        return sum(self._cpu_waits_ns)
 
     @property
     def held_up(self) -> bool:
