@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gguf_profile.errors import ProfileError
+from gguf_profile.paths import local_path
 
 FORMAT = "gguf-profile"
 """The `format` attribute that marks a store as ours."""
@@ -32,7 +33,7 @@ class Output:
         if path is None:
             stem = source.name.removesuffix(".gguf").replace(":", "-")[:48]
             path = f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{token}.zarr"
-        place = Path(os.path.realpath(Path(path).expanduser()))
+        place = Path(os.path.realpath(local_path(path)))
         try:
             exists = place.exists()
             parent = next(folder for folder in place.parents if folder.exists()) if place.parents else place

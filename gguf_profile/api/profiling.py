@@ -13,6 +13,7 @@ from gguf_profile.config import Config, given_options, load_config
 from gguf_profile.errors import ProfileError, UsageError
 from gguf_profile.model import model_reference, read_model
 from gguf_profile.output import Output
+from gguf_profile.paths import local_path
 from gguf_profile.progress import Progress
 from gguf_profile.signals import Interrupt, deferred_signals
 
@@ -116,7 +117,7 @@ class ClusterTarget:
         if model and not named:
             read_model(model)
         place = Output.choose(output, overwrite, Path(model or "like"))
-        if like is not None and place.path == Path(like).expanduser().resolve():
+        if like is not None and place.path == local_path(like).resolve():
             raise UsageError(f"{like} is the trace to replay. Choose another -o.")
         return place
 

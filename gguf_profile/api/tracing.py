@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from gguf_profile.errors import ProfileError, UsageError
 from gguf_profile.model import read_model
 from gguf_profile.output import Output, write_error
+from gguf_profile.paths import local_path
 
 if TYPE_CHECKING:
     from gguf_profile.api.stored_run import Run
@@ -41,7 +42,7 @@ def import_trace(
     from gguf_profile.traces.importer import import_sources
     from gguf_profile.traces.source import Source
 
-    sources = [Source(Path(path).expanduser()) for path in (trace, *more)]
+    sources = [Source(local_path(path)) for path in (trace, *more)]
     table = None if model is None else read_model(model)
     place = Output.choose(output, overwrite, Path(sources[0].path.name.removesuffix(".gz")))
     if not (exports := [source for source in sources if restore.MARK.match(source.head)]):
@@ -57,7 +58,7 @@ def export_run(run: "Run | PathLike", output: PathLike, overwrite: bool = False)
     from gguf_profile.store import Store
     from gguf_profile.traces.export import perfetto, spreadsheet
 
-    path = Path(os.path.realpath(Path(output).expanduser()))
+    path = Path(os.path.realpath(local_path(output)))
     name = Path(output).name.lower()
     if not (chosen := _FORMATS.get(Path(name.removesuffix(".gz")).suffix)):
         raise UsageError(

@@ -18,6 +18,7 @@ import psutil
 from gguf_profile.cluster.launch import DASHBOARD, LOOPBACK, Keys, Launch, dashboard_address, launched
 from gguf_profile.config import load_config
 from gguf_profile.errors import ProfileError, UsageError
+from gguf_profile.paths import local_path
 from gguf_profile.progress import Progress
 from gguf_profile.signals import Interrupt, deferred_signals
 from gguf_profile.text import counted, suggestion
@@ -41,7 +42,7 @@ def start_cluster(
     progress: Progress | None = None,
 ) -> None:
     """Run a scheduler until interrupted. Keys that `directory` already holds are kept."""
-    folder, progress = Path(directory).expanduser(), progress or Progress()
+    folder, progress = local_path(directory), progress or Progress()
     listen = _listen_address(interface, host) or LOOPBACK
     with _using(folder):
         folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -119,7 +120,7 @@ def await_cluster(
 
     The directory "-" is the content of its scheduler.json on standard input, which keeps the key off a node's disk.
     """
-    folder, deadline = Path(directory).expanduser(), time.monotonic() + seconds
+    folder, deadline = local_path(directory), time.monotonic() + seconds
     with _using(folder):
         if directory == "-":
             return _parse(sys.stdin.read())

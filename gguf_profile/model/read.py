@@ -17,6 +17,7 @@ from gguf_profile.model.gguf.shards import shard_paths, shard_place
 from gguf_profile.model.gguf.sniff import SNIFFED_BYTES, what_it_is
 from gguf_profile.model.gguf.tensors import tensors_of
 from gguf_profile.model.table import Model, ModelFile, Tensor
+from gguf_profile.paths import is_url, local_path
 
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
 
@@ -25,9 +26,9 @@ def model_reference(name: str | os.PathLike[str]) -> str:
     """A name for the model that means the same in any process, whatever its working directory."""
     if isinstance(name, str) and name.startswith(ollama.PREFIX):
         return name
-    if isinstance(name, str) and name.startswith(("http://", "https://", "hf://")):
+    if is_url(name):
         raise ProfileError(f"{name} is an address, and only local files are read. Download the model first.")
-    return os.fspath(Path(os.path.expanduser(name)).absolute())  # noqa: PTH111 (Path's raises on an unknown ~user)
+    return os.fspath(local_path(name).absolute())
 
 
 def read_model(path: str | os.PathLike[str]) -> Model:

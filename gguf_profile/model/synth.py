@@ -12,6 +12,7 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFWriter
 from gguf_profile.errors import ProfileError, UsageError
 from gguf_profile.model.read import read_model
 from gguf_profile.model.table import Model
+from gguf_profile.paths import local_path
 from gguf_profile.units import KIB, MIB, format_size, parse_size
 
 MIN_BYTES = 256 * KIB
@@ -31,7 +32,7 @@ def synthesize(
     overwrite: bool = False,
 ) -> Model:
     """Write a model whose tensors come to `size`, within 1%. It loads in llama.cpp and computes nonsense."""
-    path = Path(path).expanduser()
+    path = local_path(path)
     try:
         size = parse_size(size)
     except ValueError as error:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,14 @@ from numpy.typing import NDArray
 
 from gguf_profile.errors import ProfileError
 from gguf_profile.output import FORMAT
-from gguf_profile.store.batch import arrays_of, count_chunks, together
+from gguf_profile.paths import local_path
 from gguf_profile.store.schema import FIXED_SIZES, FORMAT_VERSION, LAYOUT, MAX_OPS_PER_CHUNK
+from gguf_profile.store.zarr_internals import arrays_of, count_chunks, default_settings, dimensions_of, together
 
 
 class Store:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = local_path(path).absolute()
         with self._reading():
             if not self.path.exists():
                 raise ProfileError(f"{self.path} does not exist. Name the .zarr folder that a run wrote.")
@@ -48,18 +48,28 @@ class Store:
 
     def read(self, name: str, selection: Any = ...) -> NDArray[Any]:
         """A variable, such as "status" or "summary/count", or part of it."""
-        with self._reading():
-            if name in self._arrays:
-                return np.asarray(self._array(name)[selection])
-            variable, dimensions = LAYOUT[name]
-            sizes = {"device": self.device_count, "repeat": self.repeat_count, "op": self.op_count} | FIXED_SIZES
-            shape = [sizes[dimension] for dimension in dimensions]
-            return np.asarray(np.full(shape, variable.fill, "T" if variable.dtype == "str" else None)[selection])
+        return self.read_many([name], selection)[0]
 
     def read_many(self, names: Sequence[str], selection: Any) -> list[NDArray[Any]]:
         """The same part of several variables, in one trip to Zarr's event loop."""
+        absent = {name: self._unknown(name, selection) for name in names if name not in self._arrays}
+        present = [name for name in names if name not in absent]
         with self._reading():
-            return together(*(self._array(name).async_array.getitem(selection) for name in names))
+            values = together(*(self._fetch(name, selection) for name in present))
+        found = absent | dict(zip(present, values, strict=True))
+        return [found[name] for name in names]
+
+    async def _fetch(self, name: str, selection: Any) -> NDArray[Any]:
+        try:
+            return np.asarray(await self._array(name).async_array.getitem(selection))
+        except (ValueError, RuntimeError):
+            raise ValueError(f"a chunk of {name} is not as it was written") from None
+
+    def _unknown(self, name: str, selection: Any) -> NDArray[Any]:
+        variable, dimensions = LAYOUT[name]
+        sizes = {"device": self.device_count, "repeat": self.repeat_count, "op": self.op_count} | FIXED_SIZES
+        fill = np.array(variable.fill, "T" if variable.dtype == "str" else variable.dtype)
+        return np.array(np.broadcast_to(fill, [sizes[dimension] for dimension in dimensions])[selection])
 
     def table(self, group: str) -> dict[str, NDArray[Any]]:
         """The columns of a subgroup such as "tensors"; none, where the store has no such group."""
@@ -70,7 +80,7 @@ class Store:
         """The dimension of each subgroup that `Writer.write_table` added."""
         columns = {name.split("/")[0]: array for name, array in self._arrays.items() if "/" in name}
         del columns["summary"]
-        return {group: array.metadata.dimension_names[0] for group, array in columns.items()}  # type: ignore[union-attr,index,misc]
+        return {group: dimensions_of(array)[0] for group, array in columns.items()}
 
     def op_blocks(self, names: Sequence[str], repeat: int) -> Iterator[tuple[slice, list[NDArray[Any]]]]:
         """Operation variables of a repeat, a chunk at a time, each with the devices that its rows stand for."""
@@ -86,7 +96,8 @@ class Store:
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
         try:
-            yield
+            with default_settings():
+                yield
         except PermissionError as error:
             raise ProfileError(f"Cannot read {self.path}: {error.strerror}. Check its permissions.") from None
         except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:

@@ -15,10 +15,9 @@ from typing import Any
 import numpy as np
 import zarr
 from numpy.typing import NDArray
-from zarr.codecs import BloscCodec
+from zarr.codecs import BloscCodec, Crc32cCodec
 
 from gguf_profile.output import FORMAT, Output, write_error
-from gguf_profile.store.batch import arrays_of, count_chunks, together
 from gguf_profile.store.schema import (
     DEVICE_VARIABLES,
     DEVICES_PER_CHUNK,
@@ -37,7 +36,8 @@ from gguf_profile.store.schema import (
     Variable,
 )
 from gguf_profile.store.summarize import summarize
-from gguf_profile.text import printable
+from gguf_profile.store.zarr_internals import arrays_of, count_chunks, default_settings, dimensions_of, together
+from gguf_profile.text import printable, suggestion
 from gguf_profile.version import __version__
 
 _PACKAGES = ("dask", "distributed", "gguf", "hip-python", "cuda-bindings", "numpy", "zarr")
@@ -122,7 +122,7 @@ class Writer:
             chunks=chunks,
             dtype=variable.dtype,
             fill_value=variable.fill,
-            compressors=BloscCodec(cname="zstd", clevel=1),
+            compressors=(BloscCodec(cname="zstd", clevel=1), Crc32cCodec()),
             dimension_names=tuple(sizes),
             attributes={"long_name": variable.description, **flags},  # type: ignore[dict-item]
             chunk_key_encoding={"name": "default", "separator": "."},
@@ -153,6 +153,8 @@ class Writer:
             for _, block in itertools.groupby(records, lambda record: record.device // DEVICES_PER_CHUNK):
                 tables = {}
                 for record in block:
+                    _check_names(record.facts, PASS_VARIABLES)
+                    _check_names(record.ops, OP_VARIABLES)
                     if record.ops:
                         tables[record.device] = _op_arrays(record)
                     derived, summary = summarize(tables[record.device]) if record.ops else ({}, {})
@@ -201,8 +203,7 @@ class Writer:
         sizes = {"repeat": self._repeats, "op": self._ops}
         resized = []
         for array in self._arrays.values():
-            dimensions = array.metadata.dimension_names  # type: ignore[union-attr]
-            shape = tuple(sizes.get(str(name), size) for name, size in zip(dimensions or (), array.shape, strict=True))
+            shape = tuple(sizes.get(name, size) for name, size in zip(dimensions_of(array), array.shape, strict=True))
             if shape != array.shape:
                 resized.append(array.async_array.resize(shape, delete_outside_chunks=False))
         together(*resized)
@@ -229,11 +230,17 @@ class Writer:
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
         try:
-            with warnings.catch_warnings():
+            with default_settings(), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
                 yield
         except OSError as error:
             raise write_error(self.path, error) from None
+
+
+def _check_names(names: Iterable[str], variables: Mapping[str, Variable]) -> None:
+    for name in names:
+        if name not in variables:
+            raise ValueError(f"The store has no variable '{name}' of this shape. {suggestion(name, variables)}")
 
 
 def _op_arrays(record: Record) -> dict[str, NDArray[Any]]:

@@ -2,15 +2,18 @@ import itertools
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 from zarr.storage import LocalStore
 
-from gguf_profile import ProfileError, open_run
+import gguf_profile
+from gguf_profile import ProfileError, export_run, import_trace, open_run
 from gguf_profile.output import Output
-from gguf_profile.store import Phase, Record, Writer, schema
+from gguf_profile.store import Phase, Record, Store, Writer, schema
 from tests.support.commands import ROOT
 from tests.support.simulated import simulate
 
@@ -104,6 +107,74 @@ def test_what_is_no_store_or_a_newer_or_damaged_one(tmp_path):
     root["attributes"]["format_version"] = 2
     (path / "zarr.json").write_text(json.dumps(root))
     assert "Upgrade" in refusal(path)
+
+
+def test_a_flipped_bit_in_any_chunk_is_an_error_that_names_the_store(tmp_path):
+    path = simulate(tmp_path / "a.zarr", 2, caches=["warm"])
+    store, chunks = Store(path), sorted(path.rglob("c.*"))
+    assert len(chunks) > 30
+    for chunk in chunks:
+        name, whole = str(chunk.parent.relative_to(path)), chunk.read_bytes()
+        for at in (0, len(whole) // 2, len(whole) - 5):
+            chunk.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+            with pytest.raises(ProfileError, match=rf"{path} is damaged \(a chunk of {name} "):
+                store.read(name)
+        chunk.write_bytes(whole)
+
+
+def test_variables_newer_than_a_store_read_as_unknown(tmp_path, monkeypatch):
+    path = simulate(tmp_path / "a.zarr", 2, caches=["warm"], ops=4)
+    monkeypatch.setitem(schema.LAYOUT, "newer", (schema.Variable("float32", ""), ("device", "repeat", "op")))
+    monkeypatch.setitem(schema.LAYOUT, "label", (schema.Variable("str", "", ""), ("device",)))
+    ((_, (newer, kinds)),) = Store(path).op_blocks(["newer", "kind"], 0)
+    assert (newer.shape, newer.dtype) == (kinds.shape, np.float32) and np.isnan(newer).all()
+    assert Store(path).read("label").tolist() == ["", ""]
+
+
+def test_the_writer_refuses_a_misspelled_name(tmp_path):
+    path = tmp_path / "a.zarr"
+    writer = new_writer(path)
+    with pytest.raises(ValueError, match=r"'major_fault'.*major_faults"):
+        writer.write_pass(0, [record(0, [1], major_fault=1)])
+    with pytest.raises(ValueError, match=r"'byte'.*bytes"):
+        writer.write_pass(0, [Record(0, {}, {"kind": [2], "byte": 1})])
+
+
+def test_the_users_zarr_settings_change_nothing_and_are_kept(tmp_path):
+    theirs = {
+        "default_zarr_format": 2,
+        "array.order": "F",
+        "array.write_empty_chunks": True,
+        "async.timeout": 1e-9,
+        "buffer": "zarr.buffer.gpu.Buffer",
+        "codec_pipeline.path": "not.installed",
+    }
+    usual = open_run(simulate(tmp_path / "a.zarr", 2, caches=["warm"])).to_dict()
+    with zarr.config.set(theirs):
+        found = open_run(simulate(tmp_path / "b.zarr", 2, caches=["warm"])).to_dict()
+        assert {key: zarr.config.get(key) for key in theirs} == theirs
+    assert found["operations"] == usual["operations"] != []
+    assert Store(tmp_path / "a.zarr").attributes["chunk_files"] == Store(tmp_path / "b.zarr").attributes["chunk_files"]
+
+
+@pytest.mark.parametrize("url", ["s3://b/x.json", Path("gs://b/x.json"), "simplecache::s3://b/x.json"])
+def test_a_url_is_refused_wherever_a_path_is_taken(url, model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for use in (
+        lambda: gguf_profile.profile(model.path, output=url),
+        lambda: gguf_profile.profile(model.path, cluster=url),
+        lambda: gguf_profile.profile(like=url),
+        lambda: gguf_profile.tune(model.path, output=url),
+        lambda: gguf_profile.synthesize(url, "1MiB"),
+        lambda: gguf_profile.start_cluster(url),
+        lambda: gguf_profile.join_cluster(url),
+        lambda: open_run(url),
+        lambda: import_trace(url),
+        lambda: export_run("a.zarr", url),
+    ):
+        with pytest.raises(ProfileError, match="is a URL"):
+            use()
+    assert not list(tmp_path.iterdir())
 
 
 def test_every_variable_is_documented():

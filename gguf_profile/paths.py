@@ -1,0 +1,21 @@
+"""Paths as users give them."""
+
+import os
+import re
+from pathlib import Path
+
+from gguf_profile.errors import UsageError
+
+# One slash is enough, since `Path` leaves only one of a URL's two. fsspec chains schemes with "::".
+_URL = re.compile(r"([a-z][a-z0-9+.-]*::)*[a-z][a-z0-9+.-]+:/", re.IGNORECASE)
+
+
+def is_url(path: str | os.PathLike[str]) -> bool:
+    return bool(_URL.match(os.fspath(path)))
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    """With ~ expanded. A URL is refused, where the system would take it for a folder named "s3:"."""
+    if is_url(path):
+        raise UsageError(f"{path} is a URL, and only local paths are read and written. Name a path on a mounted disk.")
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on an unknown ~user)

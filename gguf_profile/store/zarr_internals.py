@@ -1,0 +1,64 @@
+"""All that this package takes from Zarr beyond its documented interface. Its test fails when any of it changes."""
+
+import asyncio
+import contextlib
+import os
+import threading
+from collections.abc import Awaitable, Iterator
+from pathlib import Path
+from typing import Any
+
+import zarr
+from zarr.core.sync import sync
+
+
+class _DefaultSettings:
+    """Zarr's settings belong to the whole process, so the first thread in sets them and the last one out restores."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._restore = contextlib.ExitStack()
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._restore.enter_context(zarr.config.set(zarr.config.defaults[0]))
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._restore.close()
+
+
+default_settings = _DefaultSettings()
+"""A store has one format, whatever the user has configured for their own Zarr data."""
+
+
+def together(*operations: Awaitable[Any]) -> list[Any]:
+    """In one trip to Zarr's event loop. Every operation has ended before a failure is raised."""
+
+    async def gather() -> list[Any]:
+        return list(await asyncio.gather(*operations, return_exceptions=True))
+
+    outcomes = sync(gather())
+    for outcome in outcomes:
+        if isinstance(outcome, BaseException):
+            raise outcome
+    return outcomes
+
+
+def arrays_of(group: zarr.Group) -> dict[str, zarr.Array[Any]]:
+    return {name: member for name, member in group.members(None) if isinstance(member, zarr.Array)}
+
+
+def dimensions_of(array: zarr.Array[Any]) -> tuple[str, ...]:
+    return tuple(array.metadata.dimension_names)  # type: ignore[union-attr,arg-type]
+
+
+def count_chunks(root: Path) -> int:
+    return sum(name.startswith("c.") for _, _, names in os.walk(root) for name in names)
