@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -11,16 +10,16 @@ from typing import Any
 from gguf_profile.agent.evidence import setting_facts
 from gguf_profile.config import Config
 from gguf_profile.devices import Device, DeviceInfo, Memory, open_backend
-from gguf_profile.devices.busy import other_job
+from gguf_profile.devices.busy import memory_held
+from gguf_profile.devices.variables import runtime_variables
 from gguf_profile.model import Model, fingerprint
 from gguf_profile.replay import function_names, initialize
 from gguf_profile.system.affinity import Binding
 from gguf_profile.system.cpus import cpu_quota
-
-_STORED_PREFIXES = ("HIP_", "HSA_", "GPU_", "ROCR_")
-_SECRET_WORDS = ("TOKEN", "SECRET", "PASSWORD", "KEY", "CREDENTIAL")
+from gguf_profile.system.topology import card_of
 
 _backend = functools.cache(open_backend)
+_cards_opened: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,8 @@ class Survey:
     functions: list[str]
     runtime_version: str | None
     environment: dict[str, str]
+    cards_opened: set[str]
+    """In earlier runs. A runtime keeps its context and its queues on them until the process ends."""
 
 
 @dataclass(frozen=True)
@@ -63,15 +64,11 @@ class Hardware:
 
     def survey(self, backend: str) -> Survey:
         with self._initialising():
-            self._backend = _backend(backend)
-        environment = {
-            name: value
-            for name, value in os.environ.items()
-            if (name.startswith(_STORED_PREFIXES) or name == "CUDA_VISIBLE_DEVICES")
-            and not any(word in name for word in _SECRET_WORDS)
-        }
-        found = self._backend
-        return Survey(found.name, found.devices(), function_names(found), found.version(), environment)
+            self.backend = _backend(backend)
+        found = self.backend
+        return Survey(
+            found.name, found.devices(), function_names(found), found.version(), runtime_variables(), set(_cards_opened)
+        )
 
     def open(self, model: Model, config: Config, devices: Mapping[int, DeviceInfo], sharing: int) -> Opened:
         """Move next to the first device, and open them all. Nothing is allocated."""
@@ -80,21 +77,23 @@ class Hardware:
         self.binding.set(config.numa_bind)
         memory, other_jobs = {}, {}
         for number, info in devices.items():
+            if info.pci_bus_id:
+                _cards_opened.add(card_of(info.pci_bus_id))
             with self._initialising():
-                self.devices[number] = device = self._backend.open(info.ordinal)
+                self.devices[number] = device = self.backend.open(info.ordinal)
             self._undo.callback(_close, device)
             memory[number] = device.memory()
-            if not config.allow_busy and (evidence := other_job(self._backend, info, memory[number], sharing)):
+            if not config.allow_busy and (evidence := memory_held(info, memory[number], sharing)):
                 other_jobs[number] = evidence
         self.infos = devices
         near = sorted(self.binding.near)
         return Opened(
-            fingerprint(model), near, cpu_quota(), self._backend.drives_gpu(), memory, other_jobs, setting_facts(model)
+            fingerprint(model), near, cpu_quota(), self.backend.drives_gpu(), memory, other_jobs, setting_facts(model)
         )
 
     def initialise(self, calls: frozenset[int]) -> int | None:
         """Returns the time that the runtime has taken to start: unknown, where an earlier run had paid for it."""
-        if self._backend.name == "host":
+        if self.backend.name == "host":
             return None
         if calls not in self._initialised:
             for device in self.devices.values():

@@ -2,11 +2,12 @@
 
 import contextlib
 import ctypes
+import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from gguf_profile.ceilings.rate import Rate, fastest
+from gguf_profile.ceilings.rate import Rate
 from gguf_profile.devices import Device, DeviceInfo
 from gguf_profile.devices.host import WINDOW_BYTES
 from gguf_profile.system import topology
@@ -15,13 +16,14 @@ from gguf_profile.units import KIB, MIB, format_size
 BUFFER_BYTES = 32 * MIB
 _FIRST_BYTES = 512 * KIB
 _ROUNDS_PER_SLOT = 8
+_WARM_UP_ROUNDS, _LEAST_ROUNDS = 4, 2
 
 
 class LinkRates(NamedTuple):
     alone: Rate | None
     together: Rate | None
     link: topology.Link | None
-    """As sampled with copies in flight."""
+    """As sampled with copies in flight, without any hop that claims less than was measured."""
 
 
 class _Pump:
@@ -36,6 +38,12 @@ class _Pump:
             self.device.copy_async(self._destination + self._offset, self._source, size)
             self._offset += size
         return size * count
+
+    def round(self, size: int, count: int) -> Rate:
+        begun = time.monotonic()
+        done = self.queue(size, count)
+        self.device.synchronize()
+        return Rate(done, time.monotonic() - begun, f"pinned copies of {format_size(size)}")
 
 
 @contextlib.contextmanager
@@ -57,43 +65,58 @@ def link_ceilings(
     """From the instant that `start` returns, time is cut into slots of `seconds`. The device has number `slot` to
     itself, and the two after the node's `slots` with the others. It takes no more memory than its load did."""
     capacity = min(allocated, WINDOW_BYTES)
+    small, largest = min(capacity, _FIRST_BYTES), min(capacity, BUFFER_BYTES)
+    # A GPU likes large copies. RAM may prefer those that a cache holds.
+    sizes = (largest,) if info.pci_bus_id else (small, largest)
     with _pump(device, capacity) as pump:
+        _warm_up(pump, small, seconds)
         origin = start()
-        time.sleep(max(0, origin + slot * seconds - time.monotonic()))
-        alone, size, count = _alone(pump, min(capacity, BUFFER_BYTES), origin + (slot + 1) * seconds, seconds)
+        _wake(pump, small, origin + slot * seconds)
+        alone, size, count = _alone(pump, small, sizes, origin + (slot + 1) * seconds, seconds)
         together = None
         if slots > 1:
-            time.sleep(max(0, (begun := origin + slots * seconds) - time.monotonic()))
-            done = 0
-            while time.monotonic() < begun + 2 * seconds or not done:
-                done += pump.queue(size, count)
-                device.synchronize()
-            together = Rate(done, time.monotonic() - begun, _method(size))
+            _wake(pump, small, origin + slots * seconds)
+            together = _sustained(pump, size, count, origin + (slots + 2) * seconds)
+        measured = max(rate.gb_per_s for rate in (alone, together) if rate)
         pump.queue(size, count)
-        return LinkRates(alone, together, topology.slowest_link(info.pci_bus_id))
+        return LinkRates(alone, together, topology.slowest_link(info.pci_bus_id, measured_gb_per_s=measured))
 
 
-def _method(size: int) -> str:
-    return f"pinned copies of {format_size(size)}"
+def _warm_up(pump: _Pump, size: int, seconds: float) -> None:
+    until = time.monotonic() + seconds
+    for _ in range(_WARM_UP_ROUNDS):
+        if time.monotonic() < until:
+            pump.round(size, 1)
 
 
-def _alone(pump: _Pump, largest: int, until: float, seconds: float) -> tuple[Rate | None, int, int]:
-    """The best round, with its copies' size and number. A GPU likes large copies, and RAM those that a cache holds.
+def _wake(pump: _Pump, size: int, at: float) -> None:
+    """Sleep until then, and make a copy that is not timed: the first after a pause can stall for 25 ms."""
+    time.sleep(max(0, at - time.monotonic()))
+    pump.round(size, 1)
+
+
+def _alone(pump: _Pump, total: int, sizes: Sequence[int], until: float, seconds: float) -> tuple[Rate, int, int]:
+    """The best round, with its copies' size and number. A round of `total` bytes is cut into each of `sizes` in turn.
 
     Rounds grow only while they stay short, so that a slow link keeps to its slot.
     """
-    small = min(largest, _FIRST_BYTES)
-    best, shape, total, large = None, (small, 1), small, False
-    while best is None or time.monotonic() < until - seconds / _ROUNDS_PER_SLOT:
-        size = min(total, largest) if large else small
-        begun = time.monotonic()
-        done = pump.queue(size, total // size)
-        pump.device.synchronize()
-        rate = Rate(done, time.monotonic() - begun, _method(size))
+    rounds: list[tuple[Rate, int, int]] = []
+    turns = itertools.cycle(sizes)
+    # A stall makes one short round look long, so one is not enough.
+    while len(rounds) < _LEAST_ROUNDS or time.monotonic() < until - seconds / _ROUNDS_PER_SLOT:
+        size = min(total, next(turns))
+        rate = pump.round(size, total // size)
         if rate.seconds < seconds / _ROUNDS_PER_SLOT / 2:
             # A round this short would time a CPU's cache, or the clock.
             total *= 2
-        elif fastest(best, rate) is rate:
-            best, shape = rate, (size, total // size)
-        large = not large
-    return best, *shape
+        else:
+            rounds.append((rate, size, total // size))
+    return max(rounds, key=lambda one: one[0].gb_per_s)
+
+
+def _sustained(pump: _Pump, size: int, count: int, until: float) -> Rate:
+    begun = time.monotonic()
+    rounds = [pump.round(size, count)]
+    while time.monotonic() < until:
+        rounds.append(pump.round(size, count))
+    return Rate(sum(one.bytes for one in rounds), time.monotonic() - begun, rounds[0].method)

@@ -11,13 +11,21 @@ _DESKTOP_BYTES = (3 * GIB // 2, 4 * GIB)
 _CONTEXT_BYTES = 3 * GIB // 4
 
 
-def other_job(backend: Backend, device: DeviceInfo, memory: Memory | None, own_processes: int) -> str | None:
-    """The evidence that another job is using the device, or None."""
-    if memory and not device.integrated:
-        least, most = _DESKTOP_BYTES
-        allowed = min(max(memory.total_bytes // 3, least), most) + _CONTEXT_BYTES * (own_processes - 1)
-        if (used := memory.total_bytes - memory.free_bytes) > allowed:
-            return f"{format_size(used)} of its {format_size(memory.total_bytes)} is in use"
+def memory_held(device: DeviceInfo, memory: Memory | None, own_processes: int) -> str | None:
+    """The evidence that another job holds the device's memory, or None."""
+    if not memory or (device.integrated and not device.carved_out):
+        return None
+    least, most = _DESKTOP_BYTES
+    allowed = min(max(memory.total_bytes // 3, least), most) + _CONTEXT_BYTES * (own_processes - 1)
+    used = memory.total_bytes - memory.free_bytes
+    return f"{format_size(used)} of its {format_size(memory.total_bytes)} is in use" if used > allowed else None
+
+
+def stays_busy(backend: Backend, device: DeviceInfo) -> str | None:
+    """The evidence that another job computes on the device, or None.
+
+    On RDNA3 and RDNA4 an idle HIP queue reads as 100% busy, so none of ours may exist on the card yet.
+    """
     lowest = 100
     for _ in range(_SAMPLES):
         lowest = min(lowest, backend.busy_percent(device) or 0)

@@ -7,10 +7,13 @@ from gguf_profile.system import topology
 
 class CudaBackend:
     name = "cuda"
-    remedy = (
-        "Install this package's cuda extra, with a cuda-bindings whose major version the NVIDIA driver "
-        "supports, and check that CUDA_VISIBLE_DEVICES leaves a GPU"
-    )
+
+    @staticmethod
+    def remedy(cause: str) -> str:
+        return (
+            "Install this package's cuda extra, with a cuda-bindings whose major version the NVIDIA driver "
+            "supports, and check that CUDA_VISIBLE_DEVICES leaves a GPU"
+        )
 
     def __init__(self) -> None:
         from cuda.bindings import runtime

@@ -31,6 +31,8 @@ class DeviceInfo:
     """The best that the PCIe path to the device can do."""
     card_link: Link | None = None
     """The best that the card could do in any slot."""
+    carved_out: bool = False
+    """Whether an integrated GPU allocates from RAM that the firmware set aside, which Linux does not count."""
 
 
 class Stopwatch(Protocol):

@@ -14,7 +14,8 @@ from gguf_profile.config import Config
 from gguf_profile.devices import DeviceInfo
 from gguf_profile.devices.choice import offered_devices
 from gguf_profile.errors import ProfileError
-from gguf_profile.text import counted, listed
+from gguf_profile.system.topology import card_of
+from gguf_profile.text import counted, device_name, listed, spans
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class DeviceSlot:
     address: str
     identity: Identity
     survey: Survey
+    earlier_workers: frozenset[str]
+    """Those of its node that opened its card in an earlier run."""
 
 
 def assign_devices(fleet: Fleet, nodes: Nodes, config: Config) -> list[DeviceSlot]:
@@ -56,7 +59,10 @@ def assign_devices(fleet: Fleet, nodes: Nodes, config: Config) -> list[DeviceSlo
         for number, (address, info) in enumerate(offer[: shares[name]]):
             if config.schedule == "serial":
                 address, info = offer[0][0], _as_seen_by(surveys[offer[0][0]], surveys[address], info, name)
-            slots.append(DeviceSlot(len(slots), name, number, info, address, nodes[name][address], surveys[address]))
+            card = info.pci_bus_id and card_of(info.pci_bus_id)
+            earlier = frozenset(worker for worker in nodes[name] if card in surveys[worker].cards_opened)
+            identity = nodes[name][address]
+            slots.append(DeviceSlot(len(slots), name, number, info, address, identity, surveys[address], earlier))
     fleet.keep({address: describe(group) for address, group in by_worker(slots).items()})
     return slots
 
@@ -137,8 +143,11 @@ def _grouped(slots: Iterable[DeviceSlot], attribute: str) -> dict[str, list[Devi
 
 
 def describe(slots: Sequence[DeviceSlot]) -> str:
-    """Devices of one node, as an error names them."""
-    first, last = slots[0], slots[-1]
-    if len(slots) > 1:
-        return f"devices {first.device}–{last.device} ({first.node})"
-    return f"device {first.device} ({', '.join(filter(None, [first.node, first.info.pci_bus_id]))})"
+    """Devices of one node, as an error names them: GPUs by the numbers that --device-ids takes."""
+    first = slots[0]
+    on_gpus = first.survey.backend != "host"
+    numbers = {slot.info.ordinal if on_gpus else slot.device for slot in slots}
+    if len(numbers) > 1:
+        return f"{'GPUs' if on_gpus else 'devices'} {spans(numbers)} ({first.node})"
+    name = device_name(first.device, first.info.ordinal if on_gpus else None)
+    return f"{name} ({', '.join(filter(None, [first.node, first.info.pci_bus_id]))})"

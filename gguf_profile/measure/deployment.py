@@ -1,13 +1,15 @@
 """Has the workers open the model and their devices, and refuses a GPU in use or models that differ."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gguf_profile.agent.hardware import Opened
+from gguf_profile.agent.occupancy import watch_gpus
 from gguf_profile.agent.session import Session
 from gguf_profile.cluster.client_side import Fleet
 from gguf_profile.config import Config
+from gguf_profile.devices import DeviceInfo
 from gguf_profile.errors import ProfileError
 from gguf_profile.measure.assignment import DeviceSlot, by_worker, describe
 from gguf_profile.model import Model
@@ -34,25 +36,45 @@ class Deployment:
 
 
 def deploy(fleet: Fleet, slots: Sequence[DeviceSlot], path: str | int, config: Config) -> Deployment:
-    processes = Counter(gpu for gpu, _ in {(gpu_key(slot), slot.address) for slot in slots})
+    if not config.allow_busy:
+        _refuse_busy(slots, _watch(fleet, slots))
+    processes: dict[object, set[str]] = defaultdict(set)
+    for slot in slots:
+        processes[gpu_key(slot)] |= {slot.address, *slot.earlier_workers}
     arguments = {
-        address: (path, config, {slot.number: slot.info for slot in group}, processes[gpu_key(group[0])])
+        address: (path, config, _infos(group), max(len(processes[gpu_key(slot)]) for slot in group))
         for address, group in by_worker(slots).items()
     }
     opened = fleet.step("read header", Session.open, arguments)
     _check_same_model(slots, opened, str(path))
-    busy = [
-        f"{describe([slot])}: {evidence}"
-        for slot in slots
-        if (evidence := opened[slot.address].other_jobs.get(slot.number))
-    ]
-    if busy:
-        raise ProfileError(
-            f"Another job is using {listed(busy, 3)}. A run would disturb it and be disturbed. "
-            "Pick other GPUs with --device-ids, or pass --allow-busy."
-        )
+    _refuse_busy(slots, {address: one.other_jobs for address, one in opened.items()})
     (model,) = fleet.step("list tensors", Session.model, {slots[0].address: ()}).values()
     return Deployment(fleet, slots, opened, model, generated=isinstance(path, int))
+
+
+def _infos(slots: Sequence[DeviceSlot]) -> dict[int, DeviceInfo]:
+    return {slot.number: slot.info for slot in slots}
+
+
+def _watch(fleet: Fleet, slots: Sequence[DeviceSlot]) -> dict[str, dict[int, str]]:
+    """A step of its own, so that no worker takes a HIP queue of ours, from this run or an earlier one, for a job."""
+    watched = [
+        slot for slot in slots if slot.info.pci_bus_id and not (slot.survey.backend == "hip" and slot.earlier_workers)
+    ]
+    return fleet.step("check GPUs", watch_gpus, {at: (_infos(group),) for at, group in by_worker(watched).items()})
+
+
+def _refuse_busy(slots: Sequence[DeviceSlot], other_jobs: Mapping[str, Mapping[int, str]]) -> None:
+    busy = {
+        gpu_key(slot): f"{describe([slot])}: {evidence}"
+        for slot in slots
+        if (evidence := other_jobs.get(slot.address, {}).get(slot.number))
+    }
+    if busy:
+        raise ProfileError(
+            f"Another job is using {listed(list(busy.values()), 3)}. A run would disturb it and be disturbed. "
+            "Pick other GPUs with --device-ids, or pass --allow-busy."
+        )
 
 
 def gpu_key(slot: DeviceSlot) -> tuple[str, str | None, int]:

@@ -1,4 +1,4 @@
-"""What sysfs says of GPUs: which there are, their NUMA nodes and their PCIe links."""
+"""What sysfs says of GPUs: their NUMA nodes and their PCIe links."""
 
 import os
 from pathlib import Path
@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from gguf_profile.text import parse_spans
 
-_AMD, _NVIDIA = 0x1002, 0x10DE
-_DISPLAY, _ACCELERATOR, _VGA = 0x03, 0x12, 0x0300
+# QEMU's switch ports, by vendor and device. They advertise 2.5 GT/s x1 and limit nothing.
+_EMULATED_PORTS = (("0x104c", "0x8232"), ("0x104c", "0x8233"))
 
 
 class Link(NamedTuple):
@@ -42,14 +42,14 @@ def card_of(bus_id: str) -> str:
     return f"{bus_id.rpartition('.')[0]}.0"
 
 
-def _pci_path(bus_id: str) -> Path:
+def pci_path(bus_id: str) -> Path:
     """Partitions have no entry in sysfs, so theirs is their card's."""
     own = system_path("sys/bus/pci/devices") / bus_id
     return own if own.exists() else own.with_name(card_of(bus_id))
 
 
 def pci_number(bus_id: str | None, name: str) -> int | None:
-    text = read_text(_pci_path(bus_id) / name) if bus_id else None
+    text = read_text(pci_path(bus_id) / name) if bus_id else None
     return int(text, 0) if text else None
 
 
@@ -65,43 +65,29 @@ def usable_cpus(node: int | None) -> set[int]:
     return parse_spans(spans or "") & allowed or allowed
 
 
-def slowest_link(bus_id: str | None, state: str = "current", card_only: bool = False) -> Link | None:
+def slowest_link(
+    bus_id: str | None, state: str = "current", card_only: bool = False, measured_gb_per_s: float = 0
+) -> Link | None:
     """The slowest hop from a GPU to the CPU, as it is now or at its `max`.
 
     A GPU's own entry may show only the bridge inside the card. The card's hops are those of the GPU's vendor.
+    A hop that claims less than was measured across it is left out: a USB4 tunnel's says 2.5 GT/s whatever it carries.
     """
+    if not bus_id:
+        return None
     links = []
-    device = _pci_path(bus_id).resolve() if bus_id else None
-    for hop in [device, *device.parents] if device else []:
-        if card_only and read_text(hop / "vendor") != read_text(_pci_path(bus_id or "") / "vendor"):
+    device = pci_path(bus_id).resolve()
+    for hop in (device, *device.parents):
+        vendor = read_text(hop / "vendor")
+        if card_only and vendor != read_text(device / "vendor"):
             break
+        if (vendor, read_text(hop / "device")) in _EMULATED_PORTS:
+            continue
         speed, width = (read_text(hop / f"{state}_link_{name}") for name in ("speed", "width"))
         if speed and width and speed[0].isdigit() and 0 < int(width) <= 32:
             links.append(Link(float(speed.split()[0]), int(width)))
-    return min(links, key=lambda link: link.gb_per_s, default=None)
-
-
-def compute_devices() -> dict[str, str]:
-    """For each GPU back end, a device of its vendor that this machine has, whether or not a runtime works."""
-    found = {}
-    for backend, vendor, file in (
-        ("hip", "AMD", "dev/kfd"),
-        ("cuda", "NVIDIA", "dev/nvidia0"),
-        ("cuda", "NVIDIA", "usr/lib/wsl/lib/libcuda.so.1"),
-    ):
-        if system_path(file).exists():
-            found[backend] = f"an {vendor} GPU (/{file})"
-    for path in sorted(system_path("sys/bus/pci/devices").glob("*"), reverse=True):
-        subclass = (pci_number(path.name, "class") or 0) >> 8
-        if subclass >> 8 not in (_DISPLAY, _ACCELERATOR):
-            continue
-        vendor_id = pci_number(path.name, "vendor")
-        if vendor_id == _NVIDIA:
-            found["cuda"] = f"an NVIDIA GPU at {path.name}"
-        # A VGA chip that amdgpu does not drive, such as a server's console, computes nothing.
-        elif vendor_id == _AMD and (subclass != _VGA or (path / "driver").resolve().name == "amdgpu"):
-            found["hip"] = f"an AMD GPU at {path.name}"
-    return found
+    credible = [link for link in links if link.gb_per_s >= measured_gb_per_s]
+    return min(credible, key=lambda link: link.gb_per_s, default=None)
 
 
 def numa_nodes_of(cpus: set[int]) -> list[int]:

@@ -77,7 +77,7 @@ def test_devices_start_together_however_late_one_is_ready(cli, model, standin):
 def test_verify_names_the_wrong_byte(cli, model, standin):
     env = standin.env(2, faults=f"corrupt hipMemcpyWithStream 1 {INIT_COPIES + 3} 77")
     result = cli("run", model.path, "--verify", "--json", env=env, status=1)
-    assert "device 1" in result.error
+    assert "GPU 1" in result.error
     assert f"byte 77 of tensor {model.tensors[2].name}" in result.error
     assert [(one["verified"], one["seconds"]) for one in result.json["passes"]] == [(False, None)]
 

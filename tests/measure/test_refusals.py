@@ -1,6 +1,7 @@
 """Runs that must not begin: each gets one error, allocates nothing and leaves nothing."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -79,42 +80,30 @@ def test_verify_that_does_not_fit_the_host(refused, sparse_model):
     assert "--verify" in error
 
 
-def test_gpu_whose_memory_another_job_holds(cli, refused, model, standin):
-    env = standin.env(2, used=f"{GIB},{12 * GIB}")
-    error = refused(model.path, env=env)
-    assert "device 1" in error
-    assert "12 GiB of its 16 GiB" in error
-    assert "device 0" not in error  # a desktop
-    cli("run", model.path, *ONE_PASS, "--allow-busy", env=env)
+def test_gpu_whose_memory_another_job_holds(cli, refused, model, standin, sysroot):
+    """GPU 0 drives a desktop. On GPU 3 is a Vulkan server, which HIP does not see."""
+    made_up.add_gpu(sysroot, 3, **made_up.vram(16 * GIB, used=10 * GIB))
+    env = standin.env(4, used=f"{GIB},0,{12 * GIB},0")
+    error = refused(model.path, "--device-ids", "0,2,3", env=env)
+    assert re.findall(r"(GPU \d) \(.*?\): (\d+) GiB of its 16 GiB", error) == [("GPU 2", "12"), ("GPU 3", "10")]
+    cli("run", model.path, *ONE_PASS, "--device-ids", "2", "--allow-busy", env=env)
 
 
 def test_gpu_that_another_job_computes_on(refused, model, standin, sysroot):
-    made_up.add_gpu(sysroot, 0, gpu_busy_percent=97)
-    made_up.add_gpu(sysroot, 1, gpu_busy_percent=12)
-    error = refused(model.path, env=standin.env(2))
-    assert "97% busy" in error
-    assert "device 1" not in error
+    made_up.add_gpu(sysroot, 0, gpu_busy_percent=12)
+    made_up.add_gpu(sysroot, 1, gpu_busy_percent=97)
+    error = refused(model.path, "--device-ids", "1,1,0", env=standin.env(2))
+    assert re.findall(r"(GPU \d) .*? (\d+)% busy", error) == [("GPU 1", "97")]
+    assert standin.count("hipStreamCreateWithFlags") == 0
 
 
 def test_gpu_whose_runtime_will_not_load(cli, refused, model, standin, sysroot):
     made_up.add_gpu(sysroot, 0)
     made_up.write(cli.folder, {"broken/lib/libamdhip64.so": "no library"})
     error = refused(model.path, env={"ROCM_PATH": str(cli.folder / "broken")})
-    for words in ("AMD GPU at 0000:0a:00.0", "libamdhip64.so", "--backend host"):
+    for words in ("AMD GPU at 0000:0a:00.0", "only the unversioned libamdhip64.so", "--backend host"):
         assert words in error
-    assert "hipErrorNoDevice" in refused(model.path, env=standin.env(0))
-    assert "5.7.0 is too old" in refused(model.path, env=standin.env(1, version=50700000))
     cli("run", model.path, *ONE_PASS, "--backend", "host")
-
-
-def test_nvidia_gpu_is_never_passed_over(refused, model, sysroot):
-    made_up.add_gpu(sysroot, 0, vendor="0x10de", **{"class": "0x030200"})
-    assert "NVIDIA GPU" in refused(model.path)
-
-
-def test_server_console_is_no_gpu(cli, sysroot):
-    made_up.add_gpu(sysroot, 0, **{"class": "0x030000"})
-    assert cli("devices", "--json").json["backend"] == "host"
 
 
 def test_wrong_usage(refused, model):

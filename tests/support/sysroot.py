@@ -16,8 +16,18 @@ def link(speed, width, best_speed=None, best_width=None):
     }
 
 
+APU = {"hwmon/hwmon3/in1_label": "vddnb"}
+QEMU_PORT = {"vendor": "0x104c", "device": "0x8233"} | link(2.5, 1)
+USB4_PORT = {"vendor": "0x1022", "device": "0x14ef"} | link(2.5, 1)
+NVIDIA = {"vendor": "0x10de", "class": "0x030200"}
+
+
+def vram(total, used=0):
+    return {"mem_info_vram_total": total, "mem_info_vram_used": used}
+
+
 def add_gpu(root, ordinal, slot=None, **files):
-    """A GPU at the stand-in's address for `ordinal`, below a root port whose link is `slot`."""
+    """The stand-in's card number `ordinal`, below a port whose files are `slot`. Its partitions have no entries."""
     bus_id = f"0000:{0x0A + ordinal:02x}:00.0"
     port = root / f"sys/devices/pci0000:00/0000:00:{ordinal + 1:02x}.0"
     write(port, slot or link(16, 16))

@@ -4,13 +4,19 @@
 // waits, its source unread, until something synchronises it. A broken rule is logged as VIOLATION and fails the call.
 //
 //   STANDIN_DEVICES     how many (2)              STANDIN_MEMORY   bytes on each, or a list (16 GiB)
-//   STANDIN_USED        bytes others hold, a list STANDIN_INTEGRATED  a bit mask of devices
+//   STANDIN_USED        bytes others hold, a list STANDIN_INTEGRATED  a bit mask of devices. What others hold
+//                       of these is page cache: it is not "free", and yet it can be allocated
 //   STANDIN_VERSION     hipRuntimeGetVersion      STANDIN_LOG      a folder, which gets a file for each process
 //   STANDIN_LINK        MB/s of each device's link, a list. A process's copies to a device cross it in turn, from when
 //                       they are queued: the time shows in whatever waits for them, and between their events
+//   STANDIN_PARTITIONS  devices to a card (1), as in CPX mode: they differ in their PCI function
+//   STANDIN_RDNA        a stream sets its card's gpu_busy_percent under GGUF_PROFILE_SYSROOT to 100, and it stays there
 //   STANDIN_DISCARD     check copies, keep no data, for models larger than RAM
 //   STANDIN_FAST        no checks, log or faults: copies go round a pre-faulted window
 //   STANDIN_FAULTS      rules "ACTION FUNCTION DEVICE NTH VALUE", parted by ";"
+//
+// Like ROCm, it calls no device integrated before 6.2, and before 7 it has no device if two buffers of
+// GPU_PINNED_MIN_XFER_SIZE MiB do not fit in RAM.
 //
 // DEVICE -1 is any. NTH counts that function's calls on that device from 1; 0 is every call, -N is call N onwards.
 // Actions: delay (VALUE µs), rate (VALUE MB/s), fail (VALUE is the status), hang, die, corrupt (flips byte VALUE of
@@ -66,8 +72,12 @@ static void *map(size_t size, int flags) {
     return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
 }
 
+static long version(void) { return setting("STANDIN_VERSION", 0, 60342134); }
+
 __attribute__((constructor)) static void start(void) {
     count = setting("STANDIN_DEVICES", 0, 2);
+    long staging = 2 * (setting("GPU_PINNED_MIN_XFER_SIZE", 0, 1) << 20);
+    if (version() < 70000000 && staging > sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) count = 0;
     discard = setting("STANDIN_DISCARD", 0, 0);
     if ((fast = setting("STANDIN_FAST", 0, 0))) {
         window = map(WINDOW, MAP_POPULATE);
@@ -232,16 +242,20 @@ static int fast_copy(void *to, const char *from, size_t size) {
 }
 
 static size_t total_memory(int device) { return setting("STANDIN_MEMORY", device, 16l << 30); }
-static size_t free_memory(int device) { return total_memory(device) - setting("STANDIN_USED", device, 0) - held[device]; }
+static size_t free_memory(int device) { return later(0, (double)total_memory(device) - setting("STANDIN_USED", device, 0) - held[device]); }
+
+static int integrated(int device) { return device < 63 && setting("STANDIN_INTEGRATED", 0, 0) >> device & 1; }
+static int bus_of(int device) { return 0x0a + device / setting("STANDIN_PARTITIONS", 0, 1); }
+static int function_of(int device) { return device % setting("STANDIN_PARTITIONS", 0, 1); }
 
 int hipGetDeviceCount(int *n) { CALL(0, 0, NULL); return (*n = count) ? SUCCESS : NO_DEVICE; }
-int hipRuntimeGetVersion(int *version) { *version = setting("STANDIN_VERSION", 0, 60342134); return SUCCESS; }
+int hipRuntimeGetVersion(int *number) { *number = version(); return SUCCESS; }
 int hipDeviceGetName(char *name, int size, int device) { (void)device, snprintf(name, size, "HIP stand-in"); return SUCCESS; }
-int hipDeviceGetPCIBusId(char *id, int size, int device) { snprintf(id, size, "0000:%02X:00.0", 0x0a + device); return SUCCESS; }
+int hipDeviceGetPCIBusId(char *id, int size, int device) { snprintf(id, size, "0000:%02X:00.%d", bus_of(device), function_of(device)); return SUCCESS; }
 int hipDeviceTotalMem(size_t *size, int device) { *size = total_memory(device); return SUCCESS; }
 
 int hipDeviceGetAttribute(int *value, int attribute, int device) {
-    *value = setting("STANDIN_INTEGRATED", 0, 0) >> device & 1;
+    *value = version() >= 60200000 && integrated(device);
     return attribute == ATTRIBUTE_INTEGRATED ? SUCCESS : INVALID_VALUE;
 }
 
@@ -261,7 +275,7 @@ int hipMemGetInfo(size_t *available, size_t *total) {
 int hipMalloc(void **pointer, size_t size) {
     if (fast) return *pointer = (void *)next_address, next_address += (size + 255) & ~255ul, SUCCESS;
     CALL(size, next_address, NULL);
-    if (size > free_memory(current)) return OUT_OF_MEMORY;
+    if (size > (integrated(current) ? total_memory(current) - held[current] : free_memory(current))) return OUT_OF_MEMORY;
     if (allocation_count % 4096 == 0) allocations = realloc(allocations, (allocation_count + 4096) * sizeof *allocations);
     allocations[allocation_count++] = (Allocation){next_address, size, discard ? NULL : map(size, MAP_NORESERVE), current, 1};
     *pointer = (void *)next_address;
@@ -282,8 +296,17 @@ int hipFree(void *pointer) {
     return SUCCESS;
 }
 
+static void look_busy(void) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/sys/bus/pci/devices/0000:%02x:00.0/gpu_busy_percent", getenv("GGUF_PROFILE_SYSROOT"), bus_of(current));
+    int file = open(path, O_WRONLY);
+    if (write(file, "100\n", 4) != 4) abort();
+    close(file);
+}
+
 int hipStreamCreateWithFlags(Stream **stream, unsigned flags) {
     CALL(flags, 0, NULL);
+    if (setting("STANDIN_RDNA", 0, 0)) look_busy();
     *stream = streams = memcpy(malloc(sizeof(Stream)), &(Stream){.device = current, .next = streams}, sizeof(Stream));
     return SUCCESS;
 }
