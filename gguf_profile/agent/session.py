@@ -30,6 +30,7 @@ class Session:
         self.replay: Replay | None = None
         self.evidence = Evidence({})
         self.waiting = False
+        self.filled_bytes = 0
         self._stopped = False
         self._start: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._undo = contextlib.ExitStack()
