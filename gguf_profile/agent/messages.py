@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gguf_profile.ops import Ranges
+from gguf_profile.plan import Whole
 from gguf_profile.system.ram import Room
 
 METRIC = "gguf_profile"
@@ -37,6 +38,9 @@ class Planned:
     copied_bytes: int
     most_ops: int
     ranges: Ranges
+    device_ranges: dict[int, Ranges]
+    """What each device is sent."""
+    whole: Whole
     host_bytes: int
     staging_bytes: int
     """The part of `host_bytes` that the load itself holds."""
@@ -55,6 +59,7 @@ class Residency:
     room: Room
     obstacle: str | None = None
     """Why the fraction is unknown, or why the cache cannot be put in the state that was asked for."""
+    map_ns_per_page: float | None = None
 
 
 @dataclass(frozen=True)
@@ -70,3 +75,5 @@ class Ended:
     verified: bool | None = None
     facts: dict[int, dict[str, Any]] = field(default_factory=dict)
     """Further pass variables of the store."""
+    projected_seconds: float | None = None
+    """The time of the whole load, where this was a sample."""

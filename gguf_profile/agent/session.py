@@ -16,11 +16,12 @@ from gguf_profile.devices import DeviceInfo
 from gguf_profile.errors import ProfileError
 from gguf_profile.model import Model, read_model
 from gguf_profile.model.generated import generated_model
-from gguf_profile.ops import Ops, Ranges, file_ranges
+from gguf_profile.ops import Call, Ops, Ranges, file_ranges, merge_ranges, range_bytes
 from gguf_profile.plan import Node, Plan, Settings, Tables, plan_load, prefers_direct, source_of
 from gguf_profile.plan.ready_made import plan_table
-from gguf_profile.replay import Replay, RingHandle, Team, Timings, direct_block_bytes, shared_ring
+from gguf_profile.replay import Replay, RingHandle, Team, Timings, direct_block_bytes, project_ns, shared_ring
 from gguf_profile.storage import page_cache
+from gguf_profile.storage.fill import fill
 from gguf_profile.system import topology
 from gguf_profile.system.ram import available_ram
 
@@ -56,20 +57,30 @@ class Session:
         if self.replay:
             self.replay.release()
         self._config, self._team_size, self.replay = config, len(free_bytes), None
-        cpus = self.hardware.binding.set(config.numa_bind)
+        self._cpus = self.hardware.binding.set(config.numa_bind)
         if config.source in ("auto", "direct"):
             node = dataclasses.replace(node, block_bytes=direct_block_bytes(self._model))
 
         def planner(settings: Settings, within: Ranges | None) -> Plan:
             if table is not None:
-                return plan_table(table, list(self.devices))
+                return plan_table(self._model, table, list(self.devices), within)
             return plan_load(self._model, settings, free_bytes, list(self.devices), node, within)
 
-        self._tables = Tables(self._model, config, planner, config.source == "auto" and bool(node.block_bytes))
+        self._tables = Tables(config, planner, config.source == "auto" and bool(node.block_bytes))
+        return self._planned()
+
+    def keep_only(self, sample: Ranges) -> Planned:
+        """Later passes load only these bytes."""
+        self._tables.keep_only(sample)
+        planned = self._planned()
+        self._reserve()
+        return planned
+
+    def _planned(self) -> Planned:
         plan, *_ = plans = self._tables.plans
         self._allocations = {number: plan.allocations(number)["bytes"].tolist() for number in self.devices}
         windows = sum(
-            device.host_bytes(self._allocations[number], config.verify) for number, device in self.devices.items()
+            device.host_bytes(self._allocations[number], self._config.verify) for number, device in self.devices.items()
         )
         staging_bytes = max(each.staging_bytes for each in plans)
         return Planned(
@@ -77,11 +88,13 @@ class Session:
             copied_bytes=sum(int(plan.copies(number)["bytes"].sum()) for number in self.devices),
             most_ops=max(int((each.ops["device"] == number).sum()) for each in plans for number in self.devices),
             ranges=file_ranges(self._model, plan.ops),
+            device_ranges={number: file_ranges(self._model, plan.copies(number)) for number in self.devices},
+            whole=plan.whole,
             host_bytes=windows + staging_bytes,
             staging_bytes=staging_bytes,
             shares_ring=plan.shares_ring,
-            cpus=sorted(cpus),
-            cpu_numa_nodes=topology.numa_nodes_of(cpus),
+            cpus=sorted(self._cpus),
+            cpu_numa_nodes=topology.numa_nodes_of(self._cpus),
             room=available_ram(),
             resident_bytes=psutil.Process().memory_info().rss,
             sample=plan.sample,
@@ -95,9 +108,12 @@ class Session:
         """Returns the time that initialisation took: unknown, where an earlier run had paid for it."""
         calls = frozenset(np.unique(self._tables.plans[0].ops["call"]).tolist())
         init_ns = self.hardware.initialise(calls)
+        self._reserve()
+        return init_ns
+
+    def _reserve(self) -> None:
         for number, device in self.devices.items():
             device.reserve(self._allocations[number], self._config.verify)
-        return init_ns
 
     def residency(self, ranges: Ranges, evict: bool) -> Residency:
         """Before a cold pass, which must `evict`, or before a warm one."""
@@ -111,26 +127,40 @@ class Session:
             obstacle = page_cache.why_kept(self._model)
         elif not evict and label != "warm" and page_cache.dropped_at_open(self._model):
             obstacle = page_cache.DROPPED_AT_OPEN
-        return Residency(fraction, available_ram(), obstacle)
+        map_ns = page_cache.map_ns_per_page(self._model, ranges) if label == "warm" else None
+        return Residency(fraction, available_ram(), obstacle, map_ns)
+
+    def fill(self, shares: Sequence[Ranges], seconds: float | None) -> Ranges | None:
+        """Read the node's bytes into the page cache. Returns those that were read, if that is not all."""
+        spans = []
+        for begin, end in fill(self._model, shares, seconds):
+            spans.append((begin, end))
+            self.filled_bytes += end - begin
+            if self._stopped:
+                break
+        read = merge_ranges([np.array(spans, np.int64).reshape(-1, 2)])
+        return read if range_bytes(read) < range_bytes(merge_ranges(shares)) else None
 
     def share_ring(self, size: int) -> RingHandle:
         """For the next pass of this worker's node."""
         return self._ring.enter_context(shared_ring(size))
 
-    def load(self, fill: bool = False, resident: float | None = None, ring: RingHandle | None = None) -> None:
+    def load(self, cache: Residency, filled_by: str | None, ring: RingHandle | None) -> None:
         """Wait at the barrier, then replay. `finish` follows once every device has ended.
 
-        `fill`: the pass is there to fill the page cache, which direct reads would not do. `resident` is the share
-        that the node's cache holds, so that all its workers pick the same source.
+        `cache` is the state of the node's page cache, so that all its workers pick the same source.
         """
         self._failure = None
-        ops = self._tables.for_pass(prefers_direct(resident, self._filesystem), fill)
+        self._plan = self._tables.for_pass(prefers_direct(cache.fraction, self._filesystem))
         team = ring and self._ring.enter_context(contextlib.closing(Team(ring, min(self.devices), self._team_size)))
-        self.replay = replay = Replay(self._model, ops, self.devices, team)
-        self.evidence.prepare(source=source_of(ops))
+        self.replay = replay = Replay(self._model, self._plan.ops, self.devices, team)
+        if limit := self._config.time_limit:
+            replay.pace(page_cache.cache_label(cache.fraction))
+        self.evidence.prepare(source=source_of(self._plan.ops))
+        for facts in self.evidence.facts.values():
+            facts |= {"filled_by": filled_by, "map_ns_per_page": cache.map_ns_per_page}
         start_ns = self.await_start()
         if not self._stopped:
-            limit = self._config.time_limit
             try:
                 with self.evidence.gathering():
                     replay.run(start_ns, int(limit * 1e9) if limit else None)
@@ -155,11 +185,8 @@ class Session:
             self.replay.stop()
         self.start(0)
 
-    def finish(self, verify: bool, shrink: bool) -> Ended:
-        """Verify, free and unmap: none of it may overlap another device's timing.
-
-        `shrink`: later passes load only what this one reached, which is all that a warm one would find cached.
-        """
+    def finish(self, verify: bool) -> Ended:
+        """Verify, free and unmap: none of it may overlap another device's timing."""
         assert self.replay is not None
         verified = None
         self._ring.close()
@@ -172,8 +199,6 @@ class Session:
             except ProfileError as error:
                 verified, self._failure = False, str(error)
         ended = self.ended(verified)
-        if ended.timed_out and shrink:
-            self._tables.keep_only(self.replay.done())
         # After a failed call the runtime may refuse to free, which would only hide the first error.
         with contextlib.suppress(*([ProfileError] if self._failure else [])):
             self.replay.release()
@@ -182,11 +207,14 @@ class Session:
     def ended(self, verified: bool | None = None) -> Ended:
         """The pass so far. Safe beside a copy that hangs."""
         assert self.replay is not None
-        all_done = self.replay.rows_done == len(self.replay.ops)
+        all_done = self.replay.all_done
         timings = self.replay.timings()
         timed_out = not all_done and not self._stopped and not self._failure
+        whole, projected_ns = (all_done or timed_out) and not self._failure, None
+        if whole and (timed_out or self._plan.sample):
+            projected_ns = project_ns(timings, self._plan.whole, Call.POPULATE in self.replay.cut_calls)
         return Ended(
-            whole=(all_done or timed_out) and not self._failure,
+            whole=whole,
             timed_out=timed_out,
             ranges=file_ranges(self._model, timings.ops),
             copied_bytes=self.replay.bytes_done,
@@ -194,6 +222,7 @@ class Session:
             failure=self._failure,
             verified=verified,
             facts=self.evidence.facts,
+            projected_seconds=projected_ns and projected_ns / 1e9,
         )
 
     def take_timings(self) -> Timings:

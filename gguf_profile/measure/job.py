@@ -16,10 +16,11 @@ from gguf_profile.cluster.discovery import check_scheduler, find_workers
 from gguf_profile.config import Config
 from gguf_profile.errors import ProfileError
 from gguf_profile.measure.assignment import DeviceSlot, assign_devices, by_node, by_worker
+from gguf_profile.measure.cache import LeftOut
 from gguf_profile.measure.ceilings import measure_ceilings
 from gguf_profile.measure.checks import plan_and_check
 from gguf_profile.measure.deployment import Deployment, deploy
-from gguf_profile.measure.passes import LeftOut, Passes, turns
+from gguf_profile.measure.passes import Passes, turns
 from gguf_profile.measure.recorder import Recorder
 from gguf_profile.ops import merge_ranges, range_bytes
 from gguf_profile.output import Output
@@ -148,7 +149,7 @@ def _announcement(
 def _measure(
     passes: Passes, recorder: Recorder, intents: list[str], groups: list[list[DeviceSlot]], progress: Progress
 ) -> None:
-    repeat = 0
+    repeat, sample = 0, passes.sample
     reasons: dict[str, str] = {}
     for index, intent in enumerate(intents):
         stored = False
@@ -163,6 +164,10 @@ def _measure(
                 recorder.note(reasons[intent])
                 recorder.writer.update(left_out=reasons)
                 break
+            recorder.note(*passes.notes)
+            if passes.sample and not sample:
+                sample = True
+                recorder.writer.update(sample=True)
             if measured.offsets:
                 recorder.record(measured, repeat, turn)
                 stored = True

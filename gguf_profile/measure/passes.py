@@ -1,7 +1,6 @@
 """Runs passes: puts the page cache in order, starts the devices at one instant, and sees each pass to its end."""
 
 import contextlib
-import itertools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -19,16 +18,17 @@ from gguf_profile.errors import ProfileError
 from gguf_profile.measure import live_page
 from gguf_profile.measure.assignment import DeviceSlot, by_node, by_worker
 from gguf_profile.measure.barrier import start_together
+from gguf_profile.measure.cache import CacheHistory, Caches, LeftOut
 from gguf_profile.measure.deployment import Deployment
-from gguf_profile.ops import Ranges, merge_ranges, range_bytes
+from gguf_profile.ops import Ranges, merge_ranges
 from gguf_profile.progress import Progress
 from gguf_profile.replay import RingHandle
-from gguf_profile.storage.page_cache import DROPPED_AT_OPEN, cache_label, common_label
-from gguf_profile.text import listed
+from gguf_profile.storage.page_cache import cache_label, common_label
 from gguf_profile.units import format_seconds, format_size
 
+__all__ = ["CacheHistory", "LeftOut", "Pass", "Passes", "turns"]
+
 _GRACE_SECONDS = 2
-_FILL = "fill cache"
 
 
 @dataclass
@@ -54,9 +54,10 @@ class Pass:
     def seconds(self) -> float:
         return max(ended.seconds for ended in self.ended.values())
 
-
-class LeftOut(Exception):
-    """The page cache cannot be put in the state that a pass needs. The message says why."""
+    @property
+    def projected_seconds(self) -> float:
+        """The time of the whole load, of which this may have been a sample."""
+        return max(ended.projected_seconds or ended.seconds for ended in self.ended.values())
 
 
 def turns(slots: Sequence[DeviceSlot], schedule: str | None) -> list[list[DeviceSlot]]:
@@ -69,23 +70,42 @@ def turns(slots: Sequence[DeviceSlot], schedule: str | None) -> list[list[Device
 
 class Passes:
     def __init__(
-        self, deployment: Deployment, config: Config, planned: Mapping[str, Planned], progress: Progress
+        self,
+        deployment: Deployment,
+        config: Config,
+        planned: Mapping[str, Planned],
+        progress: Progress,
+        history: CacheHistory | None = None,
     ) -> None:
         self._fleet = deployment.fleet
         self._config = config
         self._progress = progress
-        self._planned = planned
-        self._ranges = {address: plan.ranges for address, plan in planned.items()}
-        self._bytes = {address: plan.copied_bytes for address, plan in planned.items()}
+        self._planned = dict(planned)
+        self._caches = Caches(deployment, self._planned, progress, history or CacheHistory())
+        self._reached: dict[str, Ranges] = {}
+        """By worker: all that its next passes are to load, since the time limit let it read no more."""
+        self._read_in_time: set[str] = set()
         live_page.begin(deployment, config, planned)
+
+    @property
+    def notes(self) -> list[str]:
+        """What a report must say of the passes so far."""
+        return self._caches.notes
+
+    @property
+    def sample(self) -> bool:
+        """Whether the passes' plans leave anything out."""
+        return any(plan.sample for plan in self._planned.values())
 
     def measure(self, slots: Sequence[DeviceSlot], intent: str, number: int, total: int) -> Pass:
         """Raises LeftOut. A failure once the pass has started is returned in it, with all that was saved."""
-        resident = self._make_cold(slots) if intent == "cold" else self._make_warm(slots)
+        self._shrink()
+        found = self._caches.make_cold(slots) if intent == "cold" else self._make_warm(slots)
+        resident = {node: state.fraction for node, state in found.items()}
         label = common_label(map(cache_label, resident.values()))
-        self._progress.begin_pass(number, total, label, sum(self._bytes[address] for address in by_worker(slots)))
+        self._progress.begin_pass(number, total, label, sum(self._planned[at].copied_bytes for at in by_worker(slots)))
         live_page.begin_pass(self._fleet, slots, number, total, label)
-        measured = self._load(Pass(self._fleet, slots, intent, resident), f"load {label}", self._config.verify)
+        measured = self._load(Pass(self._fleet, slots, intent, resident), f"load {label}", found)
         live_page.end_pass(self._fleet, label, not measured.error, measured.ended)
         if measured.error:
             self._progress.end_pass("cut short")
@@ -95,53 +115,21 @@ class Passes:
         return measured
 
     def node_ranges(self, slots: Sequence[DeviceSlot]) -> Ranges:
-        return merge_ranges(self._ranges[address] for address in by_worker(slots))
+        return merge_ranges(self._reached.get(at, self._planned[at].ranges) for at in by_worker(slots))
 
-    def _residency(self, slots: Sequence[DeviceSlot], evict: bool) -> dict[str, Residency]:
-        """One worker acts for each node, while no worker reads. Nodes on one kernel share a cache, so take turns."""
-        kernels = defaultdict(list)
-        for group in by_node(slots).values():
-            kernels[group[0].identity.kernel].append(group)
-        found: dict[str, Residency] = {}
-        for batch in itertools.zip_longest(*kernels.values()):
-            groups = {group[0].address: group for group in batch if group}
-            arguments = {address: (self.node_ranges(group), evict) for address, group in groups.items()}
-            answers = self._fleet.step("evict cache" if evict else "probe cache", Session.residency, arguments)
-            found |= {groups[address][0].node: answer for address, answer in answers.items()}
-        return found
+    def _shrink(self) -> None:
+        arguments = {address: (ranges,) for address, ranges in self._reached.items()}
+        self._planned |= self._fleet.step("plan the sample", Session.keep_only, arguments)
+        self._read_in_time |= self._reached.keys()
+        self._reached.clear()
 
-    def _make_cold(self, slots: Sequence[DeviceSlot]) -> dict[str, float | None]:
-        found = self._residency(slots, evict=True)
-        if all(cache_label(state.fraction) == "warm" for state in found.values()):
-            raise LeftOut(f"the model stayed in the page cache when evicted. {next(iter(found.values())).obstacle}")
-        return {node: state.fraction for node, state in found.items()}
-
-    def _make_warm(self, slots: Sequence[DeviceSlot]) -> dict[str, float | None]:
-        nodes = by_node(slots)
-        found = self._residency(slots, evict=False)
-        # A time limit shrinks the sample to what this read reaches, so that much may well fit.
-        unread = [
-            slot
-            for node, group in nodes.items()
-            if cache_label(found[node].fraction) != "warm"
-            and found[node].obstacle != DROPPED_AT_OPEN
-            and (self._config.time_limit or range_bytes(self.node_ranges(group)) <= found[node].room.bytes)
-            for slot in group
-        ]
-        if unread:
-            self._progress.say("Reading the model into the page cache, untimed.")
-            if error := self._load(Pass(self._fleet, unread, "warm", {}), _FILL, verify=False).error:
-                raise error
-            found |= self._residency(unread, evict=False)
-        if all(cache_label(state.fraction) in ("cold", "partial") for state in found.values()):
-            node, state = next(iter(found.items()))
-            raise LeftOut(
-                state.obstacle
-                or f"the model does not stay in memory on {listed(list(found), 3)}. Of its "
-                f"{format_size(range_bytes(self.node_ranges(nodes[node])))}, {state.fraction:.0%} was cached, and "
-                f"{state.room.limited_by} has room for {format_size(state.room.bytes)}"
-            )
-        return {node: state.fraction for node, state in found.items()}
+    def _make_warm(self, slots: Sequence[DeviceSlot]) -> dict[str, Residency]:
+        # What a cold pass read within the time limit is read again whole, so that both take the same sample.
+        seconds = None if self._read_in_time >= by_worker(slots).keys() else self._config.time_limit
+        known, cut = self._caches.fill(slots, seconds)
+        self._reached = {slot.address: cut[slot.node] for slot in slots if slot.node in cut}
+        self._shrink()
+        return self._caches.check_warm(slots, known)
 
     def _share_rings(self, slots: Sequence[DeviceSlot]) -> dict[str, RingHandle]:
         """By node. Each pass has a new one, so that it pays for the pages as a real loader would."""
@@ -154,13 +142,12 @@ class Passes:
         handles = self._fleet.step("share staging", Session.share_ring, sizes)
         return {nodes[address][0].node: handle for address, handle in handles.items()}
 
-    def _load(self, measured: Pass, step: str, verify: bool) -> Pass:
+    def _load(self, measured: Pass, step: str, found: Mapping[str, Residency]) -> Pass:
         fleet, workers = self._fleet, by_worker(measured.slots)
-        # A warm pass that the time limit ends has only been unlucky, and says nothing of what the cache holds.
-        shrink = step == _FILL or measured.intent == "cold"
+        verify, filled_by = self._config.verify, self._caches.history.filled_by
         rings = self._share_rings(measured.slots)
         arguments = {
-            address: (step == _FILL, measured.resident.get(slot.node), rings.get(slot.node))
+            address: (found[slot.node], filled_by.get(slot.node), rings.get(slot.node))
             for address, (slot, *_) in workers.items()
         }
         with fleet.submit(step, Session.load, arguments) as futures:
@@ -170,7 +157,7 @@ class Passes:
                     fleet.raise_lost(silent)
                 fleet.wait(futures, self._watch(workers, step, futures))
                 closing = "verify and free" if verify else "free"
-                measured.ended = fleet.step(closing, Session.finish, dict.fromkeys(workers, (verify, shrink)))
+                measured.ended = fleet.step(closing, Session.finish, dict.fromkeys(workers, (verify,)))
                 fleet.raise_failures({at: Failure(end.failure) for at, end in measured.ended.items() if end.failure})
             except ProfileError as error:
                 measured.error = error
@@ -178,9 +165,10 @@ class Passes:
                     with contextlib.suppress(SchedulerLost):
                         measured.ended = self._salvage(futures)
                 return measured
-        for address, ended in measured.ended.items():
-            if ended.timed_out and shrink:
-                self._ranges[address], self._bytes[address] = ended.ranges, ended.copied_bytes
+        # A warm pass that the time limit ends says nothing of how much can be read in that time.
+        if measured.intent == "cold":
+            self._read_in_time |= workers.keys()
+            self._reached = {address: ended.ranges for address, ended in measured.ended.items() if ended.timed_out}
         return measured
 
     def _watch(
@@ -188,7 +176,7 @@ class Passes:
     ) -> Callable[[Mapping[str, scheduler_side.Beat]], None]:
         def done_bytes(address: str, beat: scheduler_side.Beat) -> int:
             if futures[address].done():
-                return self._bytes[address]
+                return self._planned[address].copied_bytes
             return int(beat.pulse["bytes"]) if beat.pulse.get("step") == step else 0
 
         return lambda beats: self._progress.advance(sum(done_bytes(at, beats[at]) for at in workers))

@@ -14,7 +14,7 @@ Ranges = NDArray[np.int64]
 def file_ranges(model: Model, ops: Ops) -> Ranges:
     """The bytes of the model that these operations need. A read for no one tensor may be for another worker."""
     for_others = np.isin(ops["call"], (Call.READ, Call.STAGE)) & (ops["tensor"] == NONE)
-    reading = taken(ops, (ops["file_offset"] != NONE) & ~for_others)
+    reading = taken(ops, (ops["file_offset"] != NONE) & (ops["bytes"] > 0) & ~for_others)
     bases = np.array(model.file_starts, np.int64)[reading["file"]]
     # A direct read asks for whole blocks, and the last may reach past the file's end.
     sizes = np.array([file.bytes for file in model.files], np.int64)[reading["file"]]
@@ -22,18 +22,22 @@ def file_ranges(model: Model, ops: Ops) -> Ranges:
     return merge_ranges([np.column_stack([bases + reading["file_offset"], bases + ends])])
 
 
-def clipped(model: Model, copies: Ops, ranges: Ranges) -> Ops:
-    """What these copies move of the ranges."""
-    begins = np.array(model.file_starts, np.int64)[copies["file"]] + copies["file_offset"]
+def overlaps(
+    begins: NDArray[np.int64], sizes: NDArray[np.int64], ranges: Ranges
+) -> tuple[NDArray[np.intp], NDArray[np.int64], NDArray[np.int64]]:
+    """Each stretch that a span shares with the ranges: which span, how far into it the stretch begins, and its size."""
     lows = np.searchsorted(ranges[:, 1], begins, side="right")
-    counts = np.searchsorted(ranges[:, 0], begins + copies["bytes"]) - lows
+    counts = np.searchsorted(ranges[:, 0], begins + sizes) - lows
     overlapping = ranges[np.repeat(lows - counts.cumsum() + counts, counts) + np.arange(counts.sum())]
-    copies = copies.repeat(counts)
-    skipped, ends = np.clip(overlapping.T - begins.repeat(counts), 0, copies["bytes"])
-    for name in ("file_offset", "offset_in_tensor", "device_offset"):
-        copies[name] += skipped
-    copies["bytes"] = ends - skipped
-    return copies
+    spans = np.arange(len(begins)).repeat(counts)
+    skipped, ends = np.clip(overlapping.T - begins[spans], 0, sizes[spans])
+    return spans, skipped, ends - skipped
+
+
+def without(ranges: Ranges, others: Ranges) -> Ranges:
+    gaps = np.r_[-1, others.ravel(), np.iinfo(np.int64).max].reshape(-1, 2)
+    spans, skipped, sizes = overlaps(ranges[:, 0], ranges[:, 1] - ranges[:, 0], gaps)
+    return np.column_stack([skipped, skipped + sizes]) + ranges[spans, :1]
 
 
 def merge_ranges(sets: Iterable[Ranges]) -> Ranges:

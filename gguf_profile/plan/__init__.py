@@ -3,10 +3,9 @@
 from gguf_profile.plan.knobs import prefers_direct
 from gguf_profile.plan.node import Node
 from gguf_profile.plan.notes import FIT_REMEDY, SPLIT_INSTEAD
-from gguf_profile.plan.planner import Plan, plan_load, require_tensors
+from gguf_profile.plan.planner import Plan, Whole, plan_load, require_tensors
 from gguf_profile.plan.preview import Contents, Preview, preview_load
 from gguf_profile.plan.settings import Settings, queues_copies, resolve, with_pattern_defaults
-from gguf_profile.plan.steps.opening import through_page_cache
 from gguf_profile.plan.tables import Tables, source_of
 
 __all__ = [
@@ -18,6 +17,7 @@ __all__ = [
     "Preview",
     "Settings",
     "Tables",
+    "Whole",
     "plan_load",
     "prefers_direct",
     "preview_load",
@@ -25,6 +25,5 @@ __all__ = [
     "require_tensors",
     "resolve",
     "source_of",
-    "through_page_cache",
     "with_pattern_defaults",
 ]

@@ -41,6 +41,3 @@ def plan_notes(model: Model, settings: Settings, node: Node, count: int, host_by
             if node.block_bytes
             else "The model's filesystem refuses direct reads, so it is read buffered, as llama.cpp too would read it."
         )
-    if settings.load_mode == "mmap" and pattern.populate and settings.time_limit:
-        when = "before each copy" if settings.staging == "none" else "as it is read"
-        yield f"To let --time-limit stop it, the mapping is populated {when}, not all at once as in llama.cpp."

@@ -17,13 +17,28 @@ from gguf_profile.plan.settings import Settings, resolve
 
 
 @dataclass(frozen=True)
+class Whole:
+    """What a worker's load comes to when it is no sample."""
+
+    copied_bytes: dict[int, int]
+    """By device."""
+    file_bytes: int
+    """The distinct bytes of the model that its node reads."""
+    host_read_bytes: int = 0
+    """What it reads of the tensors that stay on the host."""
+    one_allocation: bool = False
+    """Whether each device has just one, so that a sample makes as many."""
+
+
+@dataclass(frozen=True)
 class Plan:
     """What one worker does to load `devices`."""
 
     devices: tuple[int, ...]
     ops: Ops
     sample: bool
-    """Whether --max-bytes left anything out."""
+    """Whether anything was left out."""
+    whole: Whole
     staging_bytes: int = 0
     """The most host memory that the load holds at once, the page cache apart."""
     notes: tuple[str, ...] = ()
@@ -60,7 +75,7 @@ def plan_load(
 ) -> Plan:
     """Plan the worker that feeds `devices`, on a node whose devices have `free_bytes` (None: unknown).
 
-    A source that is left to each pass is planned as buffered. `within` leaves a pipeline only those bytes to copy.
+    A source that is left to each pass is planned as buffered. `within` leaves only those bytes to load.
     """
     require_tensors(model)
     settings, node, count = resolve(settings), node or Node(), len(free_bytes)
@@ -77,7 +92,14 @@ def plan_load(
     notes += plan_notes(model, settings, node, count, int(on_host.bytes.sum()))
     if not sequencer.pattern.loads_host_tensors:
         placed = placed.take(placed.device != HOST)
-    parts, created = sequencer.in_load_order(placed)
+    parts, created = sequencer.in_load_order(placed, within)
     sample = bool(parts.bytes.sum() < placed.bytes.sum())
-    ops, staging_bytes = sequencer.operations(parts, created, list(devices), first, sample, within)
-    return Plan(tuple(devices), ops, sample, staging_bytes, tuple(notes), tuple(on_host.tensor.tolist()))
+    ops, staging_bytes = sequencer.operations(parts, created, list(devices), first, sample)
+    reads_for_host = sequencer.pattern.loads_host_tensors and not sequencer.mapped and first in devices
+    whole = Whole(
+        {device: int(placed.bytes[placed.device == device].sum()) for device in devices},
+        sequencer.file_bytes(placed),
+        int(on_host.bytes.sum()) if reads_for_host else 0,
+        sequencer.pattern.allocator in ("buffer", "packed"),
+    )
+    return Plan(tuple(devices), ops, sample, whole, staging_bytes, tuple(notes), tuple(on_host.tensor.tolist()))

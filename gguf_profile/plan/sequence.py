@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gguf_profile.model import Model
-from gguf_profile.ops.ranges import Ranges, clipped
+from gguf_profile.ops.ranges import Ranges, merge_ranges, overlaps, range_bytes
 from gguf_profile.ops.table import Call, Ops, inserted, joined, rows
 from gguf_profile.plan.knobs import pipeline_shape
 from gguf_profile.plan.llama.placement import HOST, Parts
@@ -33,8 +33,8 @@ class Sequencer:
         self.block = (settings.source == "direct" and node.block_bytes) or 1
         self.populates = self.mapped and self.pattern.populate
 
-    def in_load_order(self, parts: Parts) -> tuple[Parts, Column]:
-        """The parts within --max-bytes, and each one's place in the order that memory is laid out."""
+    def in_load_order(self, parts: Parts, within: Ranges | None) -> tuple[Parts, Column]:
+        """The parts within --max-bytes and the ranges, and each one's place in the order that memory is laid out."""
         # llama.cpp takes devices in the order of their names, which puts ROCm10 before ROCm2.
         names = np.array([*map(str, self.node.numbers(self.count)), "host"])
         turn = names.argsort().argsort()[parts.device]
@@ -49,10 +49,29 @@ class Sequencer:
                 sizes = parts.bytes[parts.device == device]
                 parts.bytes[parts.device == device] = np.clip(most - (sizes.cumsum() - sizes), 0, sizes)
         created = order if self.pattern.order == "graph" else np.arange(len(order))
-        return parts.take(parts.bytes > 0), created[parts.bytes > 0]
+        parts, created = parts.take(parts.bytes > 0), created[parts.bytes > 0]
+        if within is None:
+            return parts, created
+        which, skipped, sizes = overlaps(self._positions(parts), parts.bytes, within)
+        return Parts(parts.device[which], parts.tensor[which], parts.start[which] + skipped, sizes), created[which]
+
+    def file_bytes(self, parts: Parts) -> int:
+        """The distinct bytes of the model that a node reads to load all of these parts."""
+        if self._populates_files:
+            return sum(file.bytes for file in self.model.files)
+        begins = self._positions(parts)
+        return range_bytes(merge_ranges([np.column_stack([begins, begins + parts.bytes])]))
+
+    def _positions(self, parts: Parts) -> Column:
+        starts: Column = np.array(self.model.file_starts, np.int64)[self.files] + self.offsets
+        return starts[parts.tensor] + parts.start
+
+    @property
+    def _populates_files(self) -> bool:
+        return self.populates and not any(map(read_on_demand, self.model.tensors))
 
     def operations(
-        self, parts: Parts, created: Column, devices: list[int], first: int, sample: bool, within: Ranges | None
+        self, parts: Parts, created: Column, devices: list[int], first: int, sample: bool
     ) -> tuple[Ops, int]:
         """The worker that feeds the node's `first` device also does what is done once for the node."""
         own = np.isin(parts.device, devices)
@@ -70,8 +89,6 @@ class Sequencer:
         )
         leads, copies = first in devices, table[own]
         early, between, places = self._allocate(copies, parts.take(own), created[own])
-        if within is not None and not len(copies := clipped(self.model, copies, within)):
-            return joined(), 0
         if self.pattern.pipelines:
             bodies, staging_bytes = self._pipeline(copies, devices)
         elif (self.settings.threads or 1) == 1:
@@ -134,17 +151,16 @@ class Sequencer:
             return transfers.through_ring(table, self.read, chunk, self.block)
         if self.settings.staging == "heap":
             return transfers.through_heap(table, self.read, self.pattern.copy, chunk, self.block)
-        populate = self.populates and bool(self.settings.time_limit)
-        return transfers.from_mapping(table, self.pattern.copy, chunk, populate)
+        return transfers.from_mapping(table, self.pattern.copy, chunk)
 
     def _opening(self, table: Ops, used: NDArray[np.bool], device: int, leads: bool, sample: bool) -> Ops:
         files = np.unique(table["file"][used]).tolist()
         if not self.mapped:
             return open_files(files, device, Call.OPEN if self.block == 1 else Call.OPEN_DIRECT)
         calls = [Call.OPEN, *[Call.ADVISE_SEQUENTIAL] * self.pattern.advise_sequential]
-        if not (self.populates and leads) or self.settings.time_limit:
+        if not (self.populates and leads):
             return open_files(files, device, *calls, Call.MAP)
         files = list(range(len(self.model.files)))
-        if sample or any(map(read_on_demand, self.model.tensors)):
+        if sample or not self._populates_files:
             return joined(open_files(files, device, *calls, Call.MAP), populate_parts(self.model, table, device))
         return joined(open_files(files, device, *calls), populate_files(self.model, device))

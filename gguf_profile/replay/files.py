@@ -62,13 +62,15 @@ class Files:
         self.mapped_at[file] = self._map(file, None, 0, self._files[file].bytes, flags)
 
     def populate(self, file: int, offset: int, size: int) -> None:
-        slack = offset % mmap.PAGESIZE
-        offset, size = offset - slack, size + slack
-        if file in self.mapped_at:
-            self._map(file, self.mapped_at[file] + offset, offset, size, mmap.MAP_POPULATE | libc.MAP_FIXED)
-        else:
-            self.map(file, mmap.MAP_POPULATE)
-        libc.madvise(self.mapped_at[file] + offset, size, mmap.MADV_WILLNEED)
+        at_once = file not in self.mapped_at and size == self._files[file].bytes
+        if file not in self.mapped_at:
+            self.map(file, mmap.MAP_POPULATE if at_once else 0)
+        if size:
+            slack = offset % mmap.PAGESIZE
+            offset, size = offset - slack, size + slack
+            if not at_once:
+                self._map(file, self.mapped_at[file] + offset, offset, size, mmap.MAP_POPULATE | libc.MAP_FIXED)
+            libc.madvise(self.mapped_at[file] + offset, size, mmap.MADV_WILLNEED)
 
     def _map(self, file: int, place: int | None, offset: int, size: int, flags: int) -> int:
         try:

@@ -40,7 +40,8 @@ class Replay:
     """
 
     def __init__(self, model: Model, ops: Ops, devices: Mapping[int, Device], team: Team | None = None) -> None:
-        self.ops = ops
+        # A time limit shortens rows in place.
+        self.ops = ops = joined(ops)
         self.verified_bytes = 0
         self._team = team
         self._loader = Loader(model, devices)
@@ -53,6 +54,16 @@ class Replay:
         self._cpu_waits_ns: list[float] = []
         self._origin_ns = 0
         next(iter(devices.values())).select()
+
+    def pace(self, cache: str) -> None:
+        """Let a limit end an operation part of the way. `cache` is the page cache's label.
+
+        A team's workers copy what the others have read, so their limit waits for the next meeting.
+        """
+        if not self._team:
+            direct = bool((self.ops["call"] == Call.OPEN_DIRECT).any())
+            for lane in self._lanes:
+                lane.pace("cold" if direct else cache)
 
     def run(self, start_ns: int | None = None, limit_ns: int | None = None) -> None:
         """Begin at `start_ns` on `time.monotonic_ns`'s clock, and stop after `limit_ns` more and a first copy."""
@@ -113,6 +124,15 @@ class Replay:
     @property
     def rows_done(self) -> int:
         return sum(lane.rows_done for lane in self._lanes)
+
+    @property
+    def cut_calls(self) -> set[int]:
+        """Those that the limit ended part of the way."""
+        return set().union(*(lane.cut_calls for lane in self._lanes))
+
+    @property
+    def all_done(self) -> bool:
+        return self.rows_done == len(self.ops) and not self.cut_calls
 
     @property
     def bytes_done(self) -> int:

@@ -25,6 +25,23 @@ Binding = tuple[Callable[..., object], tuple[str, ...]]
 _PLACE = ("allocation", "device_offset", "bytes")
 _COPY = (*_PLACE, "file", "file_offset", "buffer", "buffer_offset")
 _READ = ("file", "file_offset", "buffer", "buffer_offset", "bytes")
+_POPULATE = ("file", "file_offset", "bytes")
+DIVISIBLE = {
+    Call.POPULATE: _POPULATE,
+    **dict.fromkeys((Call.READ, Call.STAGE), _READ),
+    **dict.fromkeys((Call.COPY, Call.COPY_AND_WAIT, Call.COPY_BLOCKING, Call.COPY_ASYNC), _COPY),
+}
+"""The calls that can be made for a part of their bytes, with their arguments."""
+
+
+def run_part(call: Call, step: Step, skipped: int, size: int) -> None:
+    function, arguments = step
+    function(
+        *(
+            size if column == "bytes" else value + skipped if column.endswith("_offset") else value
+            for column, value in zip(DIVISIBLE[call], arguments, strict=True)
+        )
+    )
 
 
 class Binder:
@@ -116,7 +133,7 @@ class Binder:
             Call.OPEN_DIRECT: (lambda file: files.open(file, os.O_DIRECT), ("file",)),
             Call.ADVISE_SEQUENTIAL: (files.advise_sequential, ("file",)),
             Call.MAP: (files.map, ("file",)),
-            Call.POPULATE: (files.populate, ("file", "file_offset", "bytes")),
+            Call.POPULATE: (files.populate, _POPULATE),
             Call.READ: (read, _READ),
             Call.STAGE: (stage, _READ),
             Call.KEEP: (keep, ("device_offset", "buffer", "buffer_offset", "bytes")),

@@ -13,9 +13,10 @@ import psutil
 
 from gguf_profile.model import Model
 from gguf_profile.ops import Ranges, in_files, range_bytes
-from gguf_profile.storage import residency
+from gguf_profile.storage import libc, residency
 from gguf_profile.storage.reading import opened
 from gguf_profile.text import listed
+from gguf_profile.units import MIB
 
 COLD_AT_MOST, WARM_AT_LEAST = 0.02, 0.99
 OWN_CACHE = ("gpfs", "zfs")
@@ -27,6 +28,8 @@ DROPPED_AT_OPEN = (
 )
 _PROBES, _ROUNDS = 256, 4
 _PROBE_SECONDS = 0.25
+_MAPPINGS, _HUGE_PAGE_BYTES = 16, 2 * MIB
+_MAPPED_BYTES = 2 * _HUGE_PAGE_BYTES
 
 
 def cache_label(resident_fraction: float | None) -> str:
@@ -99,6 +102,25 @@ def resident_fraction(model: Model, ranges: Ranges) -> float | None:
             if time.monotonic() > deadline:
                 break
     return sum(cached) / len(cached)
+
+
+def map_ns_per_page(model: Model, ranges: Ranges) -> float | None:
+    """The CPU time that mapping a page of these cached ranges takes. Unlike its folio's size, anyone can see it."""
+    long = ranges[ranges[:, 1] - ranges[:, 0] >= _MAPPED_BYTES]
+    if not len(long):
+        return None
+    # The stretches begin on huge pages, as a mapping of the whole file has them.
+    begins = np.concatenate([np.arange(begin, end - _MAPPED_BYTES + 1, _MAPPED_BYTES) for begin, end in long])
+    files, offsets = in_files(model, begins[:: -(-len(begins) // _MAPPINGS)])
+    costs = []
+    for index, offset in zip(files.tolist(), (offsets + -offsets % _HUGE_PAGE_BYTES).tolist(), strict=True):
+        if offset + _HUGE_PAGE_BYTES <= model.files[index].bytes:
+            with opened(model.files[index]) as descriptor:
+                begun = time.thread_time_ns()
+                address = libc.map_shared(descriptor, offset, _HUGE_PAGE_BYTES, mmap.MAP_POPULATE)
+                costs.append(time.thread_time_ns() - begun)
+                libc.munmap(address, _HUGE_PAGE_BYTES)
+    return float(np.mean(costs)) * mmap.PAGESIZE / _HUGE_PAGE_BYTES if costs else None
 
 
 def why_kept(model: Model) -> str:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from gguf_profile import read_model
 from gguf_profile.devices.host import HostDevice
 from gguf_profile.ops import COPIES, Call
-from gguf_profile.plan import Node, Settings, plan_load, through_page_cache
+from gguf_profile.plan import Node, Settings, plan_load
 from gguf_profile.plan.patterns import PATTERNS
 from gguf_profile.replay import Replay, direct_block_bytes
 from tests.support.loads import F16, F32, Q8, write_shards
@@ -144,7 +144,9 @@ def test_any_prefix_of_any_plan_delivers_what_it_counts(disk, tensors, shards, l
         for number, device in devices.items():
             device.reserve(plan.allocations(number)["bytes"].tolist(), keep_all=True)
         ops = plan.ops[: int(share * len(plan.ops))]
-        replay = Replay(model, ops if direct_block_bytes(model) == 4096 else through_page_cache(ops), devices)
+        if direct_block_bytes(model) != 4096:
+            ops["call"][ops["call"] == Call.OPEN_DIRECT] = Call.OPEN
+        replay = Replay(model, ops, devices)
         replay.run()
         assert all(device.done == len(device.queued) for device in devices.values())
         assert len(replay.timings().ops) == len(replay.timings().start_ns) >= replay.rows_done == len(ops)

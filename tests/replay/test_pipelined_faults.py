@@ -27,9 +27,9 @@ ONE_PASS = ("--cache", "cold", "--repeats", 1)
 def test_only_the_worker_at_fault_is_blamed_and_none_is_left_waiting(cli, model, standin, fault, words, statuses):
     env = standin.env(2, faults=fault)
     error = cli("run", model.path, *SHARED, *ONE_PASS, "--stall-timeout", "3s", env=env, status=1).error
-    assert error.startswith("device 1 (")
+    assert error.startswith("GPU 1 (")
     assert words in error
-    assert "device 0" not in error
+    assert "GPU 0" not in error
     assert xr.open_zarr(cli.folder / "run.zarr").status.values.ravel().tolist() == statuses
 
 

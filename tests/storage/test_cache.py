@@ -15,6 +15,7 @@ import pytest
 
 import gguf_profile
 from gguf_profile.errors import ProfileError
+from gguf_profile.measure.cache import FILLED_EARLIER
 from gguf_profile.storage import page_cache, residency
 from tests.support import slowfs
 
@@ -142,10 +143,13 @@ def test_labels_for_a_user_who_does_not_own_the_model(cli, large, disk, as_root,
     assert read[2] < 0.01 * large.tensor_bytes
 
 
-def test_warm_passes_fill_the_cache_first(cli, large):
-    page_cache.evict(large)
-    result = cli("run", large.path, "--cache", "warm", "--repeats", 1, "--json")
-    assert [one["cache"] for one in result.json["passes"]] == ["warm"]
+def test_a_fill_that_the_time_limit_ends_sets_the_sample(cli, large, slow_storage):
+    remote = slow_storage(large.path, slowfs.Profile(100, 20))
+    load = ("--pattern", "llama.cpp", "--devices", 2, "--time-limit", "400ms", "--verify")
+    result = cli("run", remote, *load, "--cache", "warm", "--repeats", 1, "--json")
+    (measured,) = result.json["passes"]
+    assert (result.json["sample"], measured["cache"], measured["verified"]) == (True, "warm", True)
+    assert 0 < measured["bytes"] <= measured["file_bytes"] < large.tensor_bytes / 3
     assert "untimed" in result.err
 
 
@@ -156,7 +160,7 @@ def test_cold_is_left_out_while_another_process_maps_the_model(cli, model):
         report = cli("run", model.path, "--repeats", 1, "--json").json
         assert [one["cache"] for one in report["passes"]] == ["warm"]
         reason = gguf_profile.open_run(report["stores"][0]).dataset().attrs["left_out"]["cold"]
-        assert reason in report["notes"]
+        assert {reason, FILLED_EARLIER} <= set(report["notes"])
         assert all(words in reason for words in ("Cold passes were left out", f"process {os.getpid()}", "a copy"))
         assert "No pass could run" in cli("run", model.path, "--cache", "cold", status=1).error
 

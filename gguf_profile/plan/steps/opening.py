@@ -20,10 +20,3 @@ def populate_parts(model: Model, parts: Ops, device: int) -> Ops:
     begins, ends = file_ranges(model, parts).T
     files, offsets = in_files(model, begins)
     return rows(Call.POPULATE, len(files), device=device, file=files, file_offset=offsets, bytes=ends - begins)
-
-
-def through_page_cache(ops: Ops) -> Ops:
-    """The same load with no direct reads."""
-    table = joined(ops)
-    table["call"][table["call"] == Call.OPEN_DIRECT] = Call.OPEN
-    return table

@@ -85,10 +85,9 @@ def _in_turn(pieces: Pieces, steps: list[Step], staging_bytes: int) -> Transfer:
     return Transfer(table.ravel(), pieces.first * len(steps), staging_bytes)
 
 
-def from_mapping(parts: Ops, call: Call, chunk: int, populate: bool) -> Transfer:
-    pieces = cut(parts, chunk, 1, 1 + populate)
-    mapping = {name: pieces.copy[name] for name in ("file", "file_offset", "bytes")}
-    return _in_turn(pieces, [(Call.POPULATE, mapping)] * populate + [(call, pieces.copy)], 0)
+def from_mapping(parts: Ops, call: Call, chunk: int) -> Transfer:
+    pieces = cut(parts, chunk, 1, 1)
+    return _in_turn(pieces, [(call, pieces.copy)], 0)
 
 
 def through_heap(parts: Ops, read: Call, call: Call, chunk: int, block: int) -> Transfer:

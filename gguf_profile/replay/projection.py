@@ -1,0 +1,41 @@
+"""From a sample's timings to the time of the whole load."""
+
+import numpy as np
+
+from gguf_profile.ops import COPIES, KIND_OF_CALL, Call, Kind
+from gguf_profile.plan import Whole
+from gguf_profile.replay.loop import Timings
+
+_ONCE = (Call.OPEN, Call.OPEN_DIRECT, Call.ADVISE_SEQUENTIAL, Call.MAP, Call.START_THREADS)
+_ONCE_A_LANE = (Call.PIN, Call.UNPIN, Call.MAP_RING, Call.REGISTER, Call.CREATE_EVENT, Call.DESTROY_EVENT)
+
+
+def project_ns(timings: Timings, whole: Whole, ended_in_populate: bool) -> float | None:
+    """What a load pays once counts once, and the rest grows with its bytes, at the sample's rate.
+
+    A sample that `ended_in_populate` copied next to nothing, from pages that were not yet there. Its copies tell
+    nothing, and the result leaves the load's copies out.
+    """
+    ops, calls = timings.ops, timings.ops["call"]
+    if not (copied := int(ops["bytes"][COPIES[calls]].sum())):
+        return None
+    lanes, scale = len(np.unique(ops["lane"])), sum(whole.copied_bytes.values()) / copied
+
+    def spent_ns(*these: Call) -> float:
+        return float(timings.duration_ns[np.isin(calls, these)].sum())
+
+    def moved(*these: Call) -> int:
+        return int(ops["bytes"][np.isin(calls, these)].sum())
+
+    once_ns = int(timings.start_ns.min()) + spent_ns(*_ONCE) + spent_ns(*_ONCE_A_LANE) / lanes
+    # Each pair is a time in the sample, and how many times as long it is in the whole load.
+    parts = [(once_ns, 1.0)]
+    if whole.one_allocation:
+        parts.append((float(timings.duration_ns[np.isin(KIND_OF_CALL[calls], (Kind.ALLOC, Kind.MEMSET))].sum()), 1.0))
+    if populated := moved(Call.POPULATE):
+        parts.append((spent_ns(Call.POPULATE), whole.file_bytes / populated))
+    if whole.host_read_bytes and (read := moved(Call.READ)):
+        parts.append((spent_ns(Call.READ) / lanes, (scale * copied + whole.host_read_bytes) / read))
+    rest_ns = max(0.0, int((timings.start_ns + timings.duration_ns).max()) - sum(ns for ns, _ in parts))
+    parts.append((rest_ns, 1.0 if ended_in_populate else scale))
+    return sum(ns * times for ns, times in parts)
