@@ -9,6 +9,7 @@ from markupsafe import Markup
 from gguf_profile.analysis import Summary
 from gguf_profile.analysis.charts.collect import Charts
 from gguf_profile.errors import ProfileError
+from gguf_profile.paths import local_path
 from gguf_profile.report import terminal
 from gguf_profile.report.layout import shown, table
 from gguf_profile.report.templates import templates
@@ -65,7 +66,7 @@ def _fill(template: str, summary: Summary, **more: Any) -> str:
 
 
 def check_place(path: str | os.PathLike[str]) -> Path:
-    place = Path(os.path.realpath(Path(path).expanduser()))
+    place = Path(os.path.realpath(local_path(path)))
     try:
         if not place.exists():
             return place

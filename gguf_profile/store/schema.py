@@ -79,6 +79,7 @@ PASS_VARIABLES = {
     "start_lag_ns": _number("from the common start to the load's first operation"),
     "lane_count": _number("lanes that the load used"),
     "thread_ns": _number("the sum over those lanes of the time from first operation to last"),
+    "projected_ns": _number("for a sample, the time that the device's worker would take for the whole load"),
     "copy_latency_ns": _number("the fixed cost of a copy, fitted to the copies' sizes and times"),
     "copy_gb_per_s": _number("the rate of that fit"),
     "stall_count": _number("copies that took far longer than is usual for their size"),

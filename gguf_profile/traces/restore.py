@@ -15,7 +15,7 @@ import numpy as np
 from gguf_profile.errors import ProfileError
 from gguf_profile.output import Output
 from gguf_profile.store import FORMAT_VERSION, KINDS, Record, Writer
-from gguf_profile.store.schema import OP_VARIABLES
+from gguf_profile.store.schema import LAYOUT, OP_VARIABLES
 from gguf_profile.traces.export.perfetto import KEY, checksum
 from gguf_profile.traces.export.stored import NUMBERS, PHASES
 from gguf_profile.traces.readers import jsonstream
@@ -32,7 +32,7 @@ def restore(source: Source, output: Output) -> Path:
         raise source.damaged("its header was cut off or changed")
     header = json.loads(wrapped["store"])
     attributes, passes = header["attributes"], header["passes"]
-    if attributes["format_version"] > FORMAT_VERSION:
+    if attributes["format_version"] > FORMAT_VERSION or {*passes, *header["devices"]} - LAYOUT.keys():
         raise ProfileError(f"{source.path} was exported by a later release. Upgrade gguf-profile.")
     counts = np.nan_to_num(np.array(passes["op_count"], float)).astype(int)
     writer = Writer(

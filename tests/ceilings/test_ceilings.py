@@ -74,4 +74,4 @@ def test_passes_stand_when_a_ceiling_cannot_be_measured(cli, model, standin):
     env = standin.env(2, faults="fail hipHostMalloc 1 0 2")
     report = cli("run", model.path, "--ceilings", "--repeats", 1, "--json", env=env).json
     assert (report["complete"], report["ceilings"]) == (True, [])
-    assert any("ceilings were not measured: device 1" in note for note in report["notes"])
+    assert any("ceilings were not measured: GPU 1" in note for note in report["notes"])

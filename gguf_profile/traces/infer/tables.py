@@ -64,7 +64,7 @@ def split(number: int, process: Process, ops: Columns, origin_ns: int) -> Iterat
                 "name": key if str(key).startswith("Agent") else None,
                 "init_ns": np.nansum(before) if np.isfinite(before).any() else None,
             }
-            yield Device(number, variables | process.gpu_facts.get(key, _IDLE), facts.get(key, _IDLE), own)
+            yield Device(number, variables | process.gpu_facts.get(key, {}), facts.get(key, _IDLE), own)
 
 
 def _known(column: NDArray[Any], dtype: str) -> NDArray[Any]:
