@@ -83,7 +83,7 @@ def profiling(
         raise UsageError("Name a model: gguf-profile run MODEL.gguf. Only --like runs without one.")
     settings, reporter = load_config(config, **options), progress_for(progress)
     where = ClusterTarget(client, cluster, scheduler, dashboard)
-    place = where.check(source, output, overwrite, like)
+    place = where.check(source, output, overwrite, like, settings.stall_timeout)
 
     def job(connected: "Client", interrupt: Interrupt) -> tuple[Path, ProfileError | None]:
         from gguf_profile.measure.job import run_job
@@ -107,7 +107,12 @@ class ClusterTarget:
     dashboard: str = DASHBOARD
 
     def check(
-        self, model: str | None, output: PathLike | None, overwrite: bool, like: PathLike | None = None
+        self,
+        model: str | None,
+        output: PathLike | None,
+        overwrite: bool,
+        like: PathLike | None = None,
+        stall_seconds: float | None = None,
     ) -> Output:
         """Refuse what can be refused before any process starts."""
         named = sum(way is not None for way in (self.client, self.cluster, self.scheduler))
@@ -115,7 +120,7 @@ class ClusterTarget:
             raise UsageError("Name one cluster: --cluster, --scheduler or a client.")
         # On a cluster, only the nodes need the model.
         if model and not named:
-            read_model(model)
+            read_model(model, stall_seconds=stall_seconds)
         place = Output.choose(output, overwrite, Path(model or "like"))
         if like is not None and place.path == local_path(like).resolve():
             raise UsageError(f"{like} is the trace to replay. Choose another -o.")

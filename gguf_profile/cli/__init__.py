@@ -2,12 +2,15 @@
 
 import atexit
 import gc
+import os
 import signal
 import sys
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # NumPy would start a thread for each core, and reserve memory for it, which `ulimit -u` or -v may not allow.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Collecting while large packages load, and again at exit, is a tenth of a short run and frees next to nothing.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

@@ -39,6 +39,8 @@ class Fleet:
         self.client = client
         self.interrupt = interrupt
         self.run = secrets.token_hex(16)
+        self.model: str | None = None
+        """What the run reads, for errors to name."""
         self.labels: dict[str, str] = {}
         self.watchdog = Watchdog(stall_seconds)
         self.scheduler_lost = False

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import mmap
 import os
 import stat
 from collections import Counter
@@ -12,14 +11,17 @@ from pathlib import Path
 from gguf_profile.errors import ProfileError
 from gguf_profile.model import ollama
 from gguf_profile.model.gguf import limits
-from gguf_profile.model.gguf.header import Header, HeaderError, check_limit, damaged, scan_header
+from gguf_profile.model.gguf.header import FIRST_READ_BYTES, Header, HeaderError, check_limit, damaged, scan_header
 from gguf_profile.model.gguf.shards import shard_paths, shard_place
 from gguf_profile.model.gguf.sniff import SNIFFED_BYTES, what_it_is
 from gguf_profile.model.gguf.tensors import tensors_of
+from gguf_profile.model.reading import naming, opened, watched
 from gguf_profile.model.table import Model, ModelFile, Tensor
 from gguf_profile.paths import is_url, local_path
+from gguf_profile.units import MIB
 
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
+_PIECE_BYTES = 4 * MIB
 
 
 def model_reference(name: str | os.PathLike[str]) -> str:
@@ -31,9 +33,16 @@ def model_reference(name: str | os.PathLike[str]) -> str:
     return os.fspath(local_path(name).absolute())
 
 
-def read_model(path: str | os.PathLike[str]) -> Model:
-    """Read the headers alone, given any one shard or `ollama:NAME:TAG`. Files are opened read-only."""
+def read_model(path: str | os.PathLike[str], *, stall_seconds: float | None = None) -> Model:
+    """Read the headers alone, given any one shard or `ollama:NAME:TAG`. Files are opened read-only.
+
+    A read that hangs is given up at Ctrl-C, or after `stall_seconds`.
+    """
     reference = model_reference(path)
+    return watched(reference, lambda: _read(reference), stall_seconds)
+
+
+def _read(reference: str) -> Model:
     if reference.startswith(ollama.PREFIX):
         return _join(ollama.ollama_files(reference), {}, reference)
     given = Path(reference)
@@ -46,9 +55,8 @@ def read_model(path: str | os.PathLike[str]) -> Model:
 @contextlib.contextmanager
 def _blaming(path: Path) -> Iterator[None]:
     try:
-        yield
-    except OSError as error:
-        raise ProfileError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
+        with naming(path):
+            yield
     except HeaderError as error:
         raise ProfileError(f"{path} {error}") from None
 
@@ -58,11 +66,11 @@ def _scan(path: Path) -> tuple[ModelFile, Header]:
     if not stat.S_ISREG(status.st_mode):
         kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
         raise HeaderError(f"is not a regular file, but {kind}. Name the .gguf file itself.")
-    with path.open("rb") as file:
-        if not (start := file.read(SNIFFED_BYTES)).startswith(b"GGUF"):
-            raise HeaderError(what_it_is(start))
-        with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-            header = scan_header(data)
+    with opened(path) as file:
+        start = file.read(0, min(status.st_size, SNIFFED_BYTES), min(status.st_size, FIRST_READ_BYTES))
+        if not start.startswith(b"GGUF"):
+            raise HeaderError(what_it_is(start[:SNIFFED_BYTES]))
+        header = scan_header(file, status.st_size, start)
     return ModelFile(path, status.st_size, header.bytes), header
 
 
@@ -93,14 +101,21 @@ def _join(paths: list[Path], scanned: dict[Path, tuple[ModelFile, Header]], labe
     return Model(tuple(files), tuple(tensors), metadata, label)
 
 
-def fingerprint(model: Model) -> str:
+def fingerprint(model: Model, *, stall_seconds: float | None = None) -> str:
     """A SHA-256 of each file's size, header and 16 evenly spaced blocks: quick, and blind to other bytes."""
+    return watched(model.path, lambda: _fingerprint(model), stall_seconds)
+
+
+def _fingerprint(model: Model) -> str:
     digest = hashlib.sha256()
     for path, size, header_bytes in model.files:
-        with path.open("rb", buffering=0) as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
-            digest.update(size.to_bytes(8, "little") + file.read(header_bytes))
-            for sample in range(1, _SAMPLES + 1):
-                offset = max(0, size * sample // _SAMPLES - _SAMPLE_BYTES)
-                digest.update(os.pread(file.fileno(), _SAMPLE_BYTES, offset))
+        header = [(at, min(_PIECE_BYTES, header_bytes - at)) for at in range(0, header_bytes, _PIECE_BYTES)]
+        ends = [size * sample // _SAMPLES for sample in range(1, _SAMPLES + 1)]
+        samples = [(max(0, end - _SAMPLE_BYTES), min(size, _SAMPLE_BYTES)) for end in ends]
+        digest.update(size.to_bytes(8, "little"))
+        with naming(path), opened(path) as file:
+            for offset, length in samples:
+                file.request(offset, length)
+            for offset, length in header + samples:
+                digest.update(file.read(offset, length, length))
     return digest.hexdigest()

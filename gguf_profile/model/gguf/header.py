@@ -1,13 +1,14 @@
 """A GGUF header scanner that steps over arrays, where `gguf.GGUFReader` would build a view of every token."""
 
-import mmap
 import struct
 from typing import Any, NamedTuple
 
 from gguf import GGUFValueType
 
 from gguf_profile.model.gguf import limits
+from gguf_profile.model.reading import File
 from gguf_profile.model.table import Scalar
+from gguf_profile.units import KIB, MIB
 
 _FORMATS: dict[int, str] = {
     GGUFValueType.UINT8: "B",
@@ -23,6 +24,7 @@ _FORMATS: dict[int, str] = {
     GGUFValueType.FLOAT64: "d",
 }
 _LEAST_KEY_BYTES, _LEAST_ENTRY_BYTES, _LEAST_ARRAY_BYTES = 13, 24, 12
+FIRST_READ_BYTES, _LARGEST_READ_BYTES = 64 * KIB, 4 * MIB
 
 
 class HeaderError(Exception):
@@ -54,25 +56,29 @@ class Header(NamedTuple):
     bytes: int
 
 
-def scan_header(data: mmap.mmap) -> Header:
-    with memoryview(data) as whole, whole[: limits.HEADER_BYTES] as view:
-        scanner = _Scanner(view)
-        try:
-            return scanner.header()
-        except (struct.error, OverflowError):
-            if len(view) < len(data):
-                raise damaged(f"its header runs past the limit of {limits.HEADER_BYTES:,} bytes") from None
-            raise HeaderError("is truncated or damaged: its header runs past its end. Download it again.") from None
+def scan_header(file: File, file_bytes: int, start: bytes) -> Header:
+    """`start` is the file's first bytes."""
+    try:
+        return _Scanner(file, min(file_bytes, limits.HEADER_BYTES), start).header()
+    except _PastTheEnd:
+        if file_bytes > limits.HEADER_BYTES:
+            raise damaged(f"its header runs past the limit of {limits.HEADER_BYTES:,} bytes") from None
+        raise HeaderError("is truncated or damaged: its header runs past its end. Download it again.") from None
+
+
+class _PastTheEnd(Exception):
+    pass
 
 
 class _Scanner:
-    """Reading past the end of `data` raises `struct.error`."""
+    """Holds one window of the file. Only the scan finds where a header ends, so the windows grow as it goes."""
 
-    def __init__(self, data: memoryview) -> None:
-        self.data = data
+    def __init__(self, file: File, end: int, start: bytes) -> None:
+        self.file, self.end = file, end
+        self.window, self.window_start = start, 0
         self.position = 4
         # A version is a small number, so its first two bytes are zero in a big-endian file alone.
-        self.order = ">" if bytes(data[4:6]) == b"\0\0" else "<"
+        self.order = ">" if start[4:6] == b"\0\0" else "<"
         self.keys = self.strings = self.characters = 0
 
     def header(self) -> Header:
@@ -96,17 +102,26 @@ class _Scanner:
         check_limit(self.keys, limits.KEYS, "metadata keys and nested arrays")
 
     def expect(self, size: int) -> None:
-        if self.position + size > len(self.data):
-            raise struct.error
+        if self.position + size > self.end:
+            raise _PastTheEnd
 
     def skip(self, size: int) -> None:
         self.expect(size)
         self.position += size
 
+    def hold(self, size: int) -> int:
+        """Have the next bytes in the window, and return where in it they begin."""
+        if self.position + size > self.window_start + len(self.window):
+            self.expect(size)
+            wanted = max(size, min(4 * self.position, _LARGEST_READ_BYTES))
+            self.window = self.file.read(self.position, size, min(wanted, self.end - self.position))
+            self.window_start = self.position
+        return self.position - self.window_start
+
     def unpack(self, codes: str) -> tuple[Any, ...]:
-        values = struct.unpack_from(self.order + codes, self.data, self.position)
-        self.position += struct.calcsize(self.order + codes)
-        return values
+        at = self.hold(size := struct.calcsize(self.order + codes))
+        self.position += size
+        return struct.unpack_from(self.order + codes, self.window, at)
 
     def name(self) -> str:
         (length,) = self.unpack("Q")
@@ -114,8 +129,9 @@ class _Scanner:
         return self.text(length)
 
     def text(self, length: int) -> str:
-        self.skip(length)
-        text = str(self.data[self.position - length : self.position], "utf-8", "backslashreplace")
+        at = self.hold(length)
+        self.position += length
+        text = str(self.window[at : at + length], "utf-8", "backslashreplace")
         self.characters += len(text)
         check_limit(self.characters, limits.TEXT_CHARACTERS, "characters of names and values")
         return text
@@ -145,10 +161,7 @@ class _Scanner:
             self.strings += count
             check_limit(self.strings, limits.ARRAY_STRINGS, "strings in arrays")
             self.expect(8 * count)
-            length_at, data, position = struct.Struct(self.order + "Q").unpack_from, self.data, self.position
-            for _ in range(count):
-                position += 8 + length_at(data, position)[0]
-            self.skip(position - self.position)
+            self.skip_strings(count)
         elif type_id == GGUFValueType.ARRAY:
             self.count_keys(count)
             self.expect(count * _LEAST_ARRAY_BYTES)
@@ -157,14 +170,26 @@ class _Scanner:
         else:
             self.skip(count * struct.calcsize(self.order + self.format(type_id)))
 
+    def skip_strings(self, count: int) -> None:
+        """A vocabulary is most of a header, so the inner loop checks nothing, and runs until it leaves the window."""
+        length_at = struct.Struct(self.order + "Q").unpack_from
+        while count:
+            first = at = self.hold(8)
+            window, done = self.window, 0
+            try:
+                for done in range(count):  # noqa: B007 (it is read once the loop has failed)
+                    at += 8 + length_at(window, at)[0]
+                count = 0
+            except (struct.error, OverflowError):
+                count -= done
+            self.skip(at - first)
+
     def entries(self, count: int) -> list[Entry]:
-        tails = [struct.Struct(f"{self.order}{dimensions}QIQ") for dimensions in range(limits.DIMENSIONS + 1)]
         entries = []
         for _ in range(count):
             name = self.name()
             (dimensions,) = self.unpack("I")
             check_limit(dimensions, limits.DIMENSIONS, "dimensions in one tensor")
-            values = tails[dimensions].unpack_from(self.data, self.position)
-            self.position += tails[dimensions].size
+            values = self.unpack(f"{dimensions}QIQ")
             entries.append(Entry(name, values[:-2], values[-2], values[-1]))
         return entries
