@@ -16,10 +16,15 @@ from gguf_profile.system.cpus import cpu_quota, numa_balancing
 from gguf_profile.system.ram import available_ram, cgroup_limit
 
 
+def disk_of(model: Model) -> str:
+    device = model.files[0].path.stat().st_dev
+    return f"{os.major(device)}:{os.minor(device)}"
+
+
 def setting_facts(model: Model) -> dict[str, Any]:
     """Device variables of the store that hold for a whole run."""
     statuses = [file.path.stat() for file in model.files]
-    disk = f"{os.major(statuses[0].st_dev)}:{os.minor(statuses[0].st_dev)}"
+    disk = disk_of(model)
     # A partition has no entry of its own, and takes its disk's.
     places = (f"sys/class/bdi/{disk}", f"sys/dev/block/{disk}/../bdi")
     kibibytes = next(
@@ -42,12 +47,17 @@ def link_facts(name: str, link: topology.Link | None) -> dict[str, float | None]
 def storage_bytes() -> int | None:
     """None on a kernel that keeps no such account."""
     try:
-        return psutil.Process().io_counters().read_bytes
+        return psutil.Process().io_counters(self._disk).read_bytes
     except (OSError, AttributeError, ValueError, RuntimeError, psutil.Error):
         return None
 
 
-def _counters() -> dict[str, float | None]:
+def _disk_traffic_bytes(disk: str) -> int | None:
+    fields = (topology.read_text(topology.system_path(f"sys/dev/block/{disk}/stat")) or "").split()
+    return (int(fields[2]) + int(fields[6])) * 512 if fields else None  # sectors read and written
+
+
+def _counters(disk: str) -> dict[str, float | None]:
     usage = resource.getrusage(resource.RUSAGE_SELF)
     # Every process has faulted by now, so none at all means that this kernel does not count them.
     counted = usage.ru_minflt > 0
@@ -55,6 +65,7 @@ def _counters() -> dict[str, float | None]:
         "major_faults": usage.ru_majflt if counted else None,
         "minor_faults": usage.ru_minflt if counted else None,
         "storage_bytes": storage_bytes(),
+        "disk_traffic_bytes": _disk_traffic_bytes(disk),
         "user_cpu_ns": round(usage.ru_utime * 1e9),
         "system_cpu_ns": round(usage.ru_stime * 1e9),
     }
@@ -63,15 +74,15 @@ def _counters() -> dict[str, float | None]:
 class Evidence:
     """Pass variables of the store, by device. A worker that feeds several books its counters to the first."""
 
-    def __init__(self, devices: Mapping[int, DeviceInfo]) -> None:
-        self._devices = devices
+    def __init__(self, devices: Mapping[int, DeviceInfo], disk: str = "") -> None:
+        self._devices, self._disk = devices, disk
         self.facts: dict[int, dict[str, Any]] = {}
 
     def prepare(self, source: str | None) -> None:
         """Before the barrier, since reading /proc takes longer than the margin before the start allows."""
         room = available_ram().bytes
         self.facts = {number: {"available_ram_bytes": room, "source": source} for number in self._devices}
-        self._before = _counters()
+        self._before = _counters(self._disk)
 
     @contextlib.contextmanager
     def gathering(self) -> Iterator[None]:
@@ -82,6 +93,6 @@ class Evidence:
             # have been idle for some time, so theirs are unknown.
             last = max(self._devices)
             self.facts[last] |= link_facts("link", topology.slowest_link(self._devices[last].pci_bus_id))
-            for name, after in _counters().items():
+            for name, after in _counters(self._disk).items():
                 if after is not None and (before := self._before[name]) is not None:
                     self.facts[min(self._devices)][name] = after - before

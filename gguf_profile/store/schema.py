@@ -91,6 +91,7 @@ PASS_VARIABLES = {
     "major_faults": _number("page faults of the worker that waited for storage"),
     "minor_faults": _number("its other page faults"),
     "storage_bytes": _number("bytes that the worker made the kernel read from block devices"),
+    "disk_traffic_bytes": _number("bytes that the model's block device read and wrote meanwhile, for any process"),
     "user_cpu_ns": _number("the worker's CPU time in user space"),
     "system_cpu_ns": _number("and in the kernel"),
     "cpu_wait_ns": _number("the time for which the load's threads were ready to run and had no CPU, in all"),
