@@ -47,7 +47,7 @@ def link_facts(name: str, link: topology.Link | None) -> dict[str, float | None]
 def storage_bytes() -> int | None:
     """None on a kernel that keeps no such account."""
     try:
-        return psutil.Process().io_counters(self._disk).read_bytes
+        return psutil.Process().io_counters().read_bytes
     except (OSError, AttributeError, ValueError, RuntimeError, psutil.Error):
         return None
 
