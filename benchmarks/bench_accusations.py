@@ -1,4 +1,4 @@
-"""How often a healthy run accuses a device or a node: simulated from 1 to 1,024 devices, and real."""
+"""How often a healthy run accuses a device or a node: simulated, and real. And that a slow GPU is named."""
 
 import itertools
 import json
@@ -11,14 +11,37 @@ import numpy as np
 
 import gguf_profile
 from benchmarks.harness import COMMAND, check, output_of, synthetic_model
+from gguf_profile.analysis.tables.stragglers import FALSE_ALARMS, MIN_SLOWDOWN, outliers
 from tests.support import standin
 from tests.support.simulated import simulate
 
 SIMULATED = {1: 10, 2: 15, 3: 30, 4: 30, 8: 40, 16: 15, 24: 20, 64: 15, 256: 5, 1024: 5}
 REAL = {1: 4, 2: 8, 4: 6, 8: 6}
+DRAWS = 4000
+SLOW_RUNS = 12
+
+
+def lasting_differences():
+    """The test itself, on drawn rates, since a chance of 1% takes thousands of runs to measure."""
+    random = np.random.default_rng(0)
+    for devices, passes in itertools.product((2, 4, 8, 24, 64), (3, 10)):
+        owner, least = np.arange(devices).repeat(passes), np.full(devices, MIN_SLOWDOWN)
+        draws = (random.normal(0, 0.1, devices)[owner] + random.normal(0, 0.02, len(owner)) for _ in range(DRAWS))
+        accusing = [any(outliers(owner, rates, [0] * devices, least, devices)) for rates in draws]
+        name = f"% of {DRAWS} draws of {devices} devices that differ for good by 10%, in {passes} passes"
+        check(name, 100 * np.mean(accusing), at_most=100 * FALSE_ALARMS)
+
+
+def slow_gpu(folder, env):
+    env = env | {"STANDIN_FAULTS": "rate hipMemcpyWithStream 3 0 300"}
+    command = ("run", synthetic_model("128MiB"), "--backend", "hip", "--no-ceilings", "--json")
+    runs = (json.loads(output_of(*COMMAND, *command, cwd=folder, env=env)) for _ in range(SLOW_RUNS))
+    named = [[one["devices"] for one in run["stragglers"]] == [[3]] for run in runs]
+    check(f"% of {SLOW_RUNS} runs that name the one slow GPU of 8, and no other", 100 * np.mean(named), at_least=100)
 
 
 def main():
+    lasting_differences()
     with tempfile.TemporaryDirectory() as scratch:
         folder, accusing = Path(scratch), []
         for seed, devices in enumerate(itertools.chain(*([count] * runs for count, runs in SIMULATED.items()))):
@@ -43,3 +66,4 @@ def main():
                 for one in (one for one in findings if one["devices"]):
                     print(f"       {devices} on {backend}: {one['message']}")
         check(f"% of {len(accusing)} real runs, on host and the stand-in", 100 * np.mean(accusing), at_most=5)
+        slow_gpu(folder, env)

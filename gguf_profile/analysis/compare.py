@@ -2,27 +2,36 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from gguf_profile.analysis.differences import Difference, differences
-from gguf_profile.analysis.stats import finite_or_none, student_t
-from gguf_profile.analysis.tables.loads import Pass, list_passes, sum_up_loads
-from gguf_profile.analysis.tables.pass_table import GROUPS, Array, PassTable
-from gguf_profile.ops import Kind
+from gguf_profile.analysis.differences import Difference, differences, unlike_bytes, unlike_setups
+from gguf_profile.analysis.intervals import MIN_PASSES, Interval, between_runs, within_run
+from gguf_profile.analysis.stats import ratio
+from gguf_profile.analysis.tables.pass_table import GROUPS, PassTable
+from gguf_profile.analysis.tables.series import Series, list_series, traced_series, unlike_caches
 from gguf_profile.store import Store
 
-MIN_PASSES = 3
-CONFIDENCE = 0.95
-
 Gate = Literal["passed", "tripped", "undecided"]
+_BUSIER = 0.05
+"""The difference in the share of time spent waiting for a CPU that is worth a mention."""
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Of one run's kind of pass. The first three are medians, as `report` gives them."""
+
+    bytes: float | None
+    file_bytes: float | None
+    delivered_gb_per_s: float | None
+    cpu_wait_share: float | None
 
 
 @dataclass(frozen=True)
 class Change:
-    """`base` and `new` are geometric means. `change` is new / base - 1, between `low` and `high`."""
+    """`base` and `new` are medians. `change` is new / base - 1, between `low` and `high`."""
 
     cache: str
     base_n: int
@@ -33,15 +42,26 @@ class Change:
     low: float | None = None
     high: float | None = None
     gate: Gate | None = None
+    doubt: str | None = None
+    """Why the gate is undecided, and what to do."""
+    base_figures: Figures | None = None
+    new_figures: Figures | None = None
+
+    @property
+    def cpu_waits_differ(self) -> bool:
+        before, after = ((side and side.cpu_wait_share) or 0 for side in (self.base_figures, self.new_figures))
+        return abs(before - after) > _BUSIER
 
 
 @dataclass(frozen=True)
 class Side:
     store: str
+    source: str
     backend: str | None
     gpu_measured: bool | None
     complete: bool
     sample: bool
+    holds_load: bool
 
 
 @dataclass(frozen=True)
@@ -49,31 +69,67 @@ class Comparison:
     base: Side
     new: Side
     unit: str
-    """ "seconds", or "seconds per GB" where either run is a sample."""
+    """ "seconds", or "seconds per GB" where a sample moved other bytes than the other run."""
     changes: list[Change]
     differences: list[Difference]
+    unlike: list[str]
+    """How the model, the devices or the bytes differ. The gate passes only if none does."""
     max_slowdown: float | None
     gate: Gate | None
     reason: str | None
 
 
 def compare_times(cache: str, base: Sequence[float], new: Sequence[float], limit: float | None) -> Change:
-    """Welch's interval on the logarithms, since timing noise multiplies."""
-    logs = [np.log(side) for side in (base, new)]
-    before, after = (math.exp(side.mean()) if len(side) else None for side in logs)
-    change = after / before - 1 if before and after else None
-    if change is None or min(len(base), len(new)) < MIN_PASSES:
-        # The lone cold pass of a default run is context. It could never decide, so it does not hold the gate up.
-        gated = limit is not None and max(len(base), len(new)) > 1
-        return Change(cache, len(base), len(new), before, after, change, gate="undecided" if gated else None)
-    variances = [max(float(side.var(ddof=1)), 1e-18) / len(side) for side in logs]
-    degrees = sum(variances) ** 2 / sum(v**2 / (len(side) - 1) for v, side in zip(variances, logs, strict=True))
-    margin = student_t(degrees, (1 + CONFIDENCE) / 2) * math.sqrt(sum(variances))
-    low, high = (math.expm1(math.log1p(change) + sign * margin) for sign in (-1, 1))
-    gate: Gate | None = None
-    if limit is not None:
-        gate = "tripped" if low > limit else "passed" if high <= limit else "undecided"
-    return Change(cache, len(base), len(new), before, after, change, low, high, gate)
+    """Of passes that took turns in one run, so with no room for drift. Here `base` and `new` are geometric means."""
+    before, after = (math.exp(np.log(side).mean()) if len(side) else None for side in (base, new))
+    return _judged(Change(cache, len(base), len(new), before, after), within_run(base, new), limit)
+
+
+def compare_series(name: str, base: Series, new: Series, limit: float | None) -> Change:
+    """Of two separate runs. The interval also spans what the change would be if neither had waited for a CPU."""
+    before, after = (float(np.median(side.times)) if side.times else None for side in (base, new))
+    change = Change(name, len(base.times), len(new.times), before, after)
+    change = replace(change, base_figures=_figures(base), new_figures=_figures(new))
+    timed, running = between_runs(base.times, new.times), between_runs(base.running, new.running)
+    if not timed or not running:
+        return _judged(change, timed, limit)
+    change = _judged(change, Interval(min(timed.low, running.low), max(timed.high, running.high)), limit)
+    if change.gate and (caches := unlike_caches(base, new)):
+        return replace(change, gate="undecided", doubt=f"The runs differ: {caches}. Stop what keeps the model cached.")
+    if change.doubt and change.cpu_waits_differ:
+        doubt = (
+            f"The {name} passes of one run waited longer for a CPU than the other's. "
+            "Measure again with no other work on the machine, and check the workers' CPU limits."
+        )
+        return replace(change, doubt=doubt)
+    return change
+
+
+def _figures(series: Series) -> Figures | None:
+    if not series.times:
+        return None
+    return Figures(series.bytes, series.file_bytes, series.delivered_gb_per_s, series.cpu_wait_share)
+
+
+def _judged(change: Change, interval: Interval | None, limit: float | None) -> Change:
+    factor = ratio(change.new, change.base)
+    change = replace(change, change=None if factor is None else factor - 1, **(interval._asdict() if interval else {}))
+    # The lone cold pass of a default run is context. It could never decide, so it does not hold the gate up.
+    if limit is None or max(change.base_n, change.new_n) <= 1:
+        return change
+    if not interval:
+        doubt = (
+            f"There are too few {change.cache} passes: {change.base_n} and {change.new_n}. "
+            f"Run at least {MIN_PASSES} on both sides, with --repeats and --cold-repeats."
+        )
+    elif interval.low <= limit < interval.high:
+        doubt = (
+            f"The {change.cache} load changed by {interval.low:+.1%} to {interval.high:+.1%}, which spans the limit. "
+            "Run more passes on both sides, on a quiet machine, or choose a wider limit."
+        )
+    else:
+        return replace(change, gate="tripped" if interval.low > limit else "passed")
+    return replace(change, gate="undecided", doubt=doubt)
 
 
 def decide(changes: Sequence[Change], limit: float) -> tuple[Gate, str]:
@@ -81,86 +137,72 @@ def decide(changes: Sequence[Change], limit: float) -> tuple[Gate, str]:
         return " and ".join(change.cache for change in changes if change.gate == gate)
 
     if slower := those("tripped"):
-        return ("tripped", f"The {slower} load is more than {limit * 100:g}% slower, beyond what the noise explains.")
-    if those("undecided") or not those("passed"):
-        return "undecided", (
-            f"There are too few {those('undecided') or 'whole'} passes to tell whether the load is more than "
-            f"{limit * 100:g}% slower. Run more on both sides, with --repeats and --cold-repeats."
-        )
+        return "tripped", f"The {slower} load is more than {limit * 100:g}% slower, beyond noise and drift."
+    if doubt := next((change.doubt for change in changes if change.doubt), None):
+        return "undecided", doubt
+    if not those("passed"):
+        return "undecided", f"There are too few whole passes. Run at least {MIN_PASSES} on both sides, with --repeats."
     return "passed", f"The {those('passed')} load is not more than {limit * 100:g}% slower."
 
 
 def compare_runs(base: Store, new: Store, max_slowdown: float | None = None) -> Comparison:
-    sides = [_side(store) for store in (base, new)]
-    per_byte = any(side.sample for side in sides)
-    both = [PassTable([store]) for store in (base, new)]
-    if any(cells.imported for cells in both):
-        changes = _beside_a_trace(both, per_byte, max_slowdown)
-    else:
-        before, after = (_times(cells, per_byte) for cells in both)
-        groups = [group for group in GROUPS if group in before | after]
-        changes = [compare_times(name, before.get(name, []), after.get(name, []), max_slowdown) for name in groups]
+    both = PassTable([base]), PassTable([new])
+    sides = [_side(cells) for cells in both]
+    setups, sizes = unlike_setups(*both), unlike_bytes(*both)
+    per_byte = bool(sizes) and any(side.sample for side in sides)
+    traced = any(cells.imported for cells in both)
+    changes = [compare_series(*named, max_slowdown) for named in _pairs(both, per_byte, traced)]
+    unlike = setups + sizes
     gate, reason = (None, None) if max_slowdown is None else decide(changes, max_slowdown)
-    if gate and len({(side.backend, side.gpu_measured) for side in sides}) > 1:
-        gate, reason = ("undecided", "The runs did not use the same back end. Measure both on the same kind of device.")
-    unit = "seconds per GB" if per_byte else "seconds"
+    # Under one time limit, fewer bytes are what a slower load looks like.
+    slowed = gate == "tripped" and not setups and all(side.sample for side in sides) and _same_time_limit(base, new)
+    if gate and (obstacle := _obstacle(sides, [] if slowed else unlike)):
+        gate, reason = "undecided", obstacle
+        changes = [replace(change, gate=change.gate and gate, doubt=change.gate and reason) for change in changes]
     # A trace has no configuration, so every key of the other's would differ.
-    unlike = [d for d in differences(base, new) if d.area != "configuration" or not any(c.imported for c in both)]
-    return Comparison(sides[0], sides[1], unit, changes, unlike, max_slowdown, gate, reason)
+    listed = [one for one in differences(base, new) if one.area != "configuration" or not traced]
+    unit = "seconds per GB" if per_byte else "seconds"
+    return Comparison(sides[0], sides[1], unit, changes, listed, unlike, max_slowdown, gate, reason)
 
 
-def _side(store: Store) -> Side:
+def _pairs(both: Sequence[PassTable], per_byte: bool, traced: bool) -> list[tuple[str, Series, Series]]:
+    """A trace's cache state is unknown, so it stands beside each kind of pass."""
+    if traced:
+        groups = [group for cells in both if not cells.imported for group in cells.groups] or ["traced"]
+        before, after = (traced_series(cells, groups, per_byte) for cells in both)
+        return [(name, before[name], after[name]) for name in before]
+    before, after = (list_series(cells, per_byte) for cells in both)
+    return [(name, before.get(name, Series()), after.get(name, Series())) for name in GROUPS if name in before | after]
+
+
+def _same_time_limit(base: Store, new: Store) -> bool:
+    limits = [[store.attributes["config"].get(key) for key in ("time_limit", "max_bytes")] for store in (base, new)]
+    return limits[0] == limits[1] and limits[0][0] is not None
+
+
+def _obstacle(sides: Sequence[Side], unlike: Sequence[str]) -> str | None:
+    """Why no interval can decide."""
+    for side in sides:
+        if not side.complete:
+            return f"{side.store} is incomplete. Run it again."
+        if not side.holds_load:
+            return f"{side.store} holds no load. Capture a trace that spans the model's load."
+    if not unlike:
+        return None
+    remedy = "Load the same bytes of one model onto the same devices"
+    samples = ": for a sample, use --max-bytes and no --time-limit" if any(side.sample for side in sides) else ""
+    return f"The runs did not measure the same load: {unlike[0]}. {remedy}{samples}."
+
+
+def _side(cells: PassTable) -> Side:
+    store = cells.stores[0]
     said = store.attributes
     return Side(
-        str(store.path), said.get("backend"), said.get("gpu_measured"), said["complete"], bool(said.get("sample"))
+        store=str(store.path),
+        source=said["source"],
+        backend=said.get("backend"),
+        gpu_measured=said.get("gpu_measured"),
+        complete=said["complete"],
+        sample=bool(said.get("sample")),
+        holds_load=bool(list_series(cells)),
     )
-
-
-def _times(cells: PassTable, per_byte: bool) -> dict[str, list[float]]:
-    passes = list_passes(cells)
-    return {
-        load.cache: [
-            time
-            for index in load.passes
-            if (time := finite_or_none(_pace(cells, passes[index]) if per_byte else passes[index].seconds))
-        ]
-        for load in sum_up_loads(cells, passes)
-    }
-
-
-def _pace(cells: PassTable, one: Pass) -> float:
-    """Seconds per GB of the slowest worker, since a time limit gives all the same time but not the same bytes."""
-    members = np.flatnonzero((cells.repeat == one.repeat) & cells.done)
-    return _slowest_process(cells, members, per_byte=True)
-
-
-def _slowest_process(cells: PassTable, members: Array, per_byte: bool, uploads: bool = False) -> float:
-    """Its time, or that in upload calls alone. A traced process counts from its own start."""
-    device = cells.device[members]
-    keys = np.column_stack([cells.node_of_device[device], np.nan_to_num(cells.of_devices("pid")[device])])
-    process = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
-    begun, ended = np.full((2, process.max() + 1), np.nan)
-    np.fmin.at(begun, process, cells["start_lag_ns"][members] if cells.imported else 0)
-    np.fmax.at(ended, process, cells["load_ns"][members])
-    ns = np.bincount(process, cells["summary/total_ns"][members, Kind.COPY]) if uploads else ended - begun
-    sizes = np.bincount(process, cells.copied_bytes[members]) if per_byte else np.full(len(ns), 1e9)
-    return float(np.fmax.reduce(ns[sizes > 0] / sizes[sizes > 0], initial=np.nan))
-
-
-def _beside_a_trace(both: Sequence[PassTable], per_byte: bool, limit: float | None) -> list[Change]:
-    """A trace's cache state is unknown, so it stands beside each kind of pass."""
-
-    def times(cells: PassTable, group: str, uploads: bool) -> list[float]:
-        counted = cells.done & (cells.imported | (cells.group == group))
-        rounds = (np.flatnonzero(cells.repeat == repeat) for repeat in np.unique(cells.repeat))
-        found = (_slowest_process(cells, members, per_byte, uploads) for members in rounds if counted[members].all())
-        return [time for time in found if time > 0]
-
-    groups = [group for cells in both if not cells.imported for group in cells.groups] or ["traced"]
-    return [
-        compare_times(
-            group + ", in uploads" * uploads, times(both[0], group, uploads), times(both[1], group, uploads), limit
-        )
-        for group in groups
-        for uploads in (False, True)
-    ]

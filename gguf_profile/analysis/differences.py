@@ -1,14 +1,22 @@
-"""What differs between two runs, and whether they may be joined."""
+"""What differs between runs, and whether they may be gated or joined."""
 
-from collections.abc import Sequence
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gguf_profile.analysis.stats import int_or_none
+import numpy as np
+
+from gguf_profile.analysis.intervals import between_runs
+from gguf_profile.analysis.stats import int_or_none, medians_by
+from gguf_profile.analysis.tables.pass_table import Array, PassTable
+from gguf_profile.analysis.tables.series import Series, list_series, unlike_caches
 from gguf_profile.errors import ProfileError
 from gguf_profile.ops import Kind
 from gguf_profile.store import Store
-from gguf_profile.text import listed
+from gguf_profile.text import counted, listed, parse_spans
+from gguf_profile.units import format_seconds, format_size
 
 # These choose where and how often a load is measured, and leave the load itself as it is.
 _INCIDENTAL = {
@@ -27,6 +35,12 @@ _INCIDENTAL = {
     "verify",
     "wait",
 }
+_MAX_VALUE = 24
+_UNPOOLED = "ran on the same devices, but differ too much to be pooled"
+_SAME_BYTES = 0.01
+"""Ways of reading differ in whether they count the header and the padding."""
+_POOLED_IF_NOISE, _NEVER_POOLED = 1.15, 2.0
+"""Factors between the medians of runs on the same devices."""
 
 
 @dataclass(frozen=True)
@@ -43,10 +57,13 @@ def _facts(store: Store) -> dict[tuple[str, str], Any]:
     variables = [item for values in attributes.get("environment", {}).values() for item in values.items()]
 
     def distinct(name: str) -> str | None:
-        return listed(sorted(set(filter(None, store.read(name).tolist())))) or None
+        return _among(store.read(name).tolist())
+
+    def distinct_numbers(name: str, form: str) -> str | None:
+        return _among([form.format(value) for value in store.read(name).tolist() if not np.isnan(value)])
 
     return {
-        **{("run", name): attributes.get(name) for name in ("source", "backend", "gpu_measured")},
+        **{("run", name): attributes.get(name) for name in ("source", "backend", "gpu_measured", "sample")},
         **{("model", name): model.get(name) for name in ("fingerprint", "tensor_bytes")},
         **{("configuration", name): value for name, value in (attributes.get("config") or {}).items()},
         **{("environment", name): listed(sorted({v for n, v in variables if n == name})) for name, _ in variables},
@@ -66,7 +83,19 @@ def _facts(store: Store) -> dict[tuple[str, str], Any]:
         ("hardware", "devices"): store.device_count,
         ("hardware", "hosts"): distinct("host"),
         ("hardware", "GPUs"): distinct("name"),
+        ("hardware", "PCI addresses"): distinct("pci_bus_id"),
+        ("hardware", "link speed"): distinct_numbers("slot_link_gts", "{:g} GT/s"),
+        ("hardware", "link width"): distinct_numbers("slot_link_width", "x{:g}"),
+        ("hardware", "CPUs a worker"): _among(
+            [str(len(parse_spans(s))) for s in set(store.read("cpus").tolist()) if s]
+        ),
+        ("storage", "filesystem"): distinct("filesystem"),
+        ("storage", "read-ahead"): distinct_numbers("read_ahead_bytes", "{:.0f} B"),
     }
+
+
+def _among(values: Sequence[str]) -> str | None:
+    return ", ".join(sorted(set(filter(None, values)))) or None
 
 
 def differences(base: Store, new: Store) -> list[Difference]:
@@ -79,12 +108,82 @@ def _differences(before: dict[tuple[str, str], Any], after: dict[tuple[str, str]
     ]
 
 
+def _contrast(subject: str, base: object, new: object) -> str:
+    return f"{subject} {base} in one and {new} in the other"
+
+
+def _in_words(found: Difference) -> str:
+    return _contrast(f"{found.area} {found.name} is", _brief(found.base), _brief(found.new))
+
+
+def _brief(value: object) -> str:
+    return "unset" if value is None else str(value)[:_MAX_VALUE]
+
+
+def unlike_setups(base: PassTable, new: PassTable) -> list[str]:
+    """How the models or the devices differ. Nodes' names may, since a container has a new one at each start."""
+    found = []
+    # A trace knows little of its model and devices.
+    if not base.imported and not new.imported:
+        models = [cells.stores[0].attributes.get("model") or {"name": "generated data"} for cells in (base, new)]
+        if models[0].get("fingerprint") != models[1].get("fingerprint"):
+            names = [f"{model.get('name')} {model.get('fingerprint', '')[:8]}".strip() for model in models]
+            found.append(_contrast("the model is", *names))
+        before, after = _device_facts(base), _device_facts(new)
+        # Each of these follows from those before it, so the first says all.
+        found += [_contrast(name, before[name], after[name]) for name in before if before[name] != after[name]][:1]
+    ways = [one for one in differences(base.stores[0], new.stores[0]) if one.area == "run"]
+    return found + [_in_words(one) for one in ways if one.name not in ("sample", "uploaded bytes")]
+
+
+def _device_facts(cells: PassTable) -> dict[str, object]:
+    def tally(values: Sequence[object]) -> str:
+        return ", ".join(f"{count} × {value}" for value, count in sorted(Counter(map(str, values)).items()))
+
+    addresses = cells.of_devices("pci_bus_id")
+    nodes = cells.devices_of_node
+    return {
+        "the number of devices is": cells.device_count,
+        "the nodes are": tally([counted(len(devices), "device") for devices in nodes]),
+        "the GPUs are": tally(cells.of_devices("name").tolist()),
+        "the GPUs are at": "; ".join(sorted({" ".join(sorted(addresses[devices].tolist())) for devices in nodes})),
+        "the number of devices that load at once is": max(map(len, cells.passes), default=0),
+    }
+
+
+def unlike_bytes(base: PassTable, new: PassTable) -> list[str]:
+    """How the bytes differ: in all, on some device, or in what is read of the file."""
+    both = (base, new)
+    if len({bool(cells.stores[0].attributes.get("sample")) for cells in both}) > 1:
+        return ["one is a sample and the other a whole load"]
+    # Runs with no kind of pass in common are taken whole.
+    for group in [group for group in base.groups if group in new.groups] or [""]:
+        before, after = (_by_device(cells, cells.copied_bytes, group) for cells in both)
+        read = [_by_device(cells, cells["file_bytes"], group).max() for cells in both]
+        pairs = [("the devices got", before.sum(), after.sum())]
+        if len(before) == len(after):
+            pairs += [(f"device {device} got", *sizes) for device, sizes in enumerate(zip(before, after, strict=True))]
+        if all(read):
+            pairs.append(("a node read", read[0], read[1]))
+        for subject, first, second in pairs:
+            if abs(first - second) > _SAME_BYTES * max(first, second):
+                return [_contrast(subject, format_size(first), format_size(second))]
+    return []
+
+
+def _by_device(cells: PassTable, values: Array, group: str) -> Array:
+    mask = cells.of_group(group) if group else cells.done
+    return np.nan_to_num(medians_by(cells.device[mask], values[mask], cells.device_count))
+
+
 def check_joinable(stores: Sequence[Store]) -> list[str]:
-    """Refuse runs that did not measure the same load. Returns notes on what else differs."""
+    """Refuse runs that did not measure the same load, or whose passes would be pooled though they differ.
+    Returns notes on what else differs."""
     if len(stores) == 1:
         return []
     seen: dict[str, Store] = {}
     also: dict[str, None] = {}
+    by_devices = defaultdict(list)
     first = _facts(stores[0])
     for store in stores:
         if (twin := seen.setdefault(store.attributes["id"], store)) is not store:
@@ -92,17 +191,50 @@ def check_joinable(stores: Sequence[Store]) -> list[str]:
         found = _differences(first, _facts(store))
         also |= dict.fromkeys(d.name for d in found if d.area in ("software", "environment"))
         blocking = [
-            f"{d.area} {d.name} is {_brief(d.base)} in one and {_brief(d.new)} in the other"
+            _in_words(d)
             for d in found
             if d.area in ("run", "model") or (d.area == "configuration" and d.name not in _INCIDENTAL)
         ]
         if blocking:
-            raise ProfileError(
-                f"{stores[0].path} and {store.path} did not measure the same load: {'; '.join(blocking)}. "
-                "Report them apart, or set them side by side with `gguf-profile compare`."
-            )
-    return [f"The runs differ in {listed(list(also))}."] if also else []
+            raise _refusal(stores[0], store, "did not measure the same load", blocking)
+        places = zip(store.read("host").tolist(), store.read("pci_bus_id").tolist(), strict=True)
+        by_devices[tuple(sorted(places))].append(store)
+    notes = [f"The runs differ in {listed(list(also))}."] if also else []
+    return notes + [note for repeated in by_devices.values() if len(repeated) > 1 for note in _check_pooling(repeated)]
 
 
-def _brief(value: object) -> str:
-    return "unset" if value is None else str(value)[:16]
+def _check_pooling(stores: Sequence[Store]) -> Iterator[str]:
+    """Runs on the same devices become passes of one load, so nothing may set them apart. Yields each run's time."""
+    tables = [PassTable([store]) for store in stores]
+    kinds: dict[str, list[tuple[Store, Series]]] = defaultdict(list)
+    for store, cells in zip(stores, tables, strict=True):
+        found = [_in_words(one) for one in differences(stores[0], store) if one.area != "configuration"]
+        if found := found + unlike_bytes(tables[0], cells):
+            raise _refusal(stores[0], store, _UNPOOLED, found)
+        for group, series in list_series(cells).items():
+            kinds[group].append((store, series))
+    for group, runs in kinds.items():
+        for (one, first), (other, second) in itertools.combinations(runs, 2):
+            if reason := unlike_caches(first, second) or _unlike_times(group, first, second):
+                raise _refusal(one, other, _UNPOOLED, [reason])
+        if len(runs) > 1:
+            medians = [format_seconds(float(np.median(series.times))) for _, series in runs]
+            yield f"The {group} passes are pooled from runs whose medians are {listed(medians)}."
+
+
+def _unlike_times(group: str, first: Series, second: Series) -> str | None:
+    medians = [float(np.median(series.times)) for series in (first, second)]
+    factor = max(medians) / min(medians)
+    if factor < _POOLED_IF_NOISE:
+        return None
+    interval = between_runs(first.times, second.times)
+    if factor < _NEVER_POOLED and (not interval or interval.low <= 0 <= interval.high):
+        return None
+    return _contrast(f"the {group} load takes", *map(format_seconds, medians))
+
+
+def _refusal(one: Store, other: Store, what: str, reasons: Sequence[str]) -> ProfileError:
+    return ProfileError(
+        f"{one.path} and {other.path} {what}: {'; '.join(reasons)}. "
+        "Report them apart, or set them side by side with `gguf-profile compare`."
+    )

@@ -1,48 +1,72 @@
 """Two runs, side by side."""
 
-from gguf_profile.analysis.compare import CONFIDENCE, MIN_PASSES, Change, Comparison
+from gguf_profile.analysis.compare import Change, Comparison, Figures, Side
+from gguf_profile.analysis.intervals import CONFIDENCE, MIN_PASSES
 from gguf_profile.report.layout import paragraph, sections, shown, table
 from gguf_profile.report.terminal import no_gpu_notice
-from gguf_profile.units import format_seconds
+from gguf_profile.units import format_seconds, format_size, three_digits
 
-_MAX_VALUE = 40
+_MAX_VALUE = 36
 
 
 def render(comparison: Comparison, width: int = 100) -> str:
-    heading = []
-    for name, side in (("Base", comparison.base), ("New", comparison.new)):
-        marks = [
-            no_gpu_notice(side.backend, side.gpu_measured),
-            side.sample and "SAMPLE.",
-            side.complete or "INCOMPLETE.",
-        ]
-        heading += paragraph(" ".join([f"{name}: {side.store}", *(m for m in marks if isinstance(m, str))]), width)
-    changes = [
-        [
-            change.cache,
-            f"{shown(change.base, format_seconds)} (n={change.base_n})",
-            f"{shown(change.new, format_seconds)} (n={change.new_n})",
-            shown(change.change, "{:+.1%}".format),
-            *_judged(change),
-            change.gate or "not gated" if comparison.gate else "",
-        ]
-        for change in comparison.changes
-    ]
-    title = "Load time" if comparison.unit == "seconds" else "Time per GB"
+    heading = [*_heading("Base", comparison.base, width), *_heading("New", comparison.new, width)]
+    if comparison.unlike:
+        heading += paragraph(f"NOT THE SAME LOAD: {'; '.join(comparison.unlike)}.", width)
+    time = "Median" if comparison.unit == "seconds" else "Time per GB"
+    rows = [["Load", "", "n", time, "Read", "Delivered", "GB/s", "CPU wait"]]
+    changes = [["Load", "Change", f"{CONFIDENCE:.0%} interval", "", "Gate"]]
+    for change in comparison.changes:
+        rows.append([change.cache, "base", *_figures(change.base_n, change.base, change.base_figures)])
+        rows.append(["", "new", *_figures(change.new_n, change.new, change.new_figures)])
+        gate = (change.gate or "not gated") if comparison.gate else ""
+        changes.append([change.cache, shown(change.change, "{:+.1%}".format), *_judged(change, comparison), gate])
     differing = [[d.area, d.name, _value(d.base), _value(d.new)] for d in comparison.differences]
     return sections(
         heading,
-        table("<>>><<<", [[title, "Base", "New", "Change", f"{CONFIDENCE:.0%} interval", "", "Gate"], *changes]),
+        table("<<>>>>>>", rows) + paragraph(_label(comparison), width),
+        table("<><<<", changes),
         table("<<<<", [["Differs", "", "Base", "New"], *differing])
         or ["Configuration, model, software and hardware are the same."],
         paragraph(f"Gate {comparison.gate}. {comparison.reason}", width) if comparison.gate else [],
     )
 
 
-def _judged(change: Change) -> list[str]:
+def _heading(name: str, side: Side, width: int) -> list[str]:
+    marks = [
+        no_gpu_notice(side.backend, side.gpu_measured),
+        "SAMPLE." if side.sample else None,
+        None if side.complete else "INCOMPLETE.",
+        None if side.holds_load else "IT HOLDS NO LOAD.",
+    ]
+    return paragraph(" ".join([f"{name}: {side.store}", *filter(None, marks)]), width)
+
+
+def _figures(n: int, time: float | None, figures: Figures | None) -> list[str]:
+    if not figures:
+        return [str(n), *[""] * 5]
+    sizes = [shown(size, format_size) for size in (figures.file_bytes, figures.bytes)]
+    waits = "" if figures.cpu_wait_share is None else f"{figures.cpu_wait_share:.0%}"
+    return [str(n), shown(time, format_seconds), *sizes, shown(figures.delivered_gb_per_s, three_digits), waits]
+
+
+def _label(comparison: Comparison) -> str:
+    """For times that are not those of `report`."""
+    labels = []
+    if comparison.unit != "seconds":
+        labels.append("The bytes differ, so the time is the slowest worker's for each GB that it delivered.")
+    if "import" in (comparison.base.source, comparison.new.source):
+        labels.append("Beside a trace, a time is that of the slowest process, and a traced one counts from its start.")
+    return " ".join(labels)
+
+
+def _judged(change: Change, comparison: Comparison) -> list[str]:
     if change.low is None or change.high is None:
         return [f"needs n≥{MIN_PASSES}", ""]
-    word = "slower" if change.low > 0 else "faster" if change.high < 0 else "within the noise"
+    # A load that takes longer over more bytes need not be slower.
+    more, less = ("longer", "shorter") if comparison.unlike and comparison.unit == "seconds" else ("slower", "faster")
+    unclear = "unclear, as the CPU waits differ" if change.cpu_waits_differ else "within noise and drift"
+    word = more if change.low > 0 else less if change.high < 0 else unclear
     return [f"{change.low:+.1%} to {change.high:+.1%}", word]
 
 

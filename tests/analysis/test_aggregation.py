@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from gguf_profile import ProfileError, open_run
 from gguf_profile.analysis.stats import medians_by
-from gguf_profile.analysis.tables import operations
-from tests.support.simulated import simulate
+from gguf_profile.analysis.tables import operations, stragglers
+from tests.support.simulated import WARM_NS, simulate
 
 
 def accused(path):
@@ -85,6 +85,36 @@ def test_one_bad_pass_makes_no_straggler(tmp_path):
     assert accused(simulate(tmp_path / "a.zarr", slowdown=lambda *cell: 5 if cell == (3, 2) else 1)) == []
 
 
+@pytest.mark.parametrize(("devices", "passes"), [(3, 3), (8, 3), (8, 10), (24, 10)])
+def test_devices_that_differ_for_good_are_seldom_accused(devices, passes):
+    random, owner = np.random.default_rng(0), np.arange(devices).repeat(passes)
+
+    def accuses():
+        rates = random.normal(0, 0.1, devices)[owner] + random.normal(0, 0.02, len(owner))
+        return any(stragglers.outliers(owner, rates, [0] * devices, np.full(devices, 1.15), devices + 2))
+
+    assert sum(accuses() for _ in range(500)) <= 500 * stragglers.FALSE_ALARMS
+
+
+def test_small_lags_stand_out_among_peers_that_agree(tmp_path):
+    path = simulate(tmp_path / "a.zarr", noise=0.01, slowdown=lambda device, _: {2: 1.4, 6: 1.3}.get(device, 1))
+    assert accused(path) == [(False, [2]), (False, [6])]
+
+
+def test_waits_for_a_core_neither_hide_a_slow_device_nor_make_one(tmp_path):
+    # Device 3 is a tenth as fast, and device 5 was only unlucky with the cores.
+    taken, own = {3: 11, 5: 20}, {3: 10}
+    path = simulate(
+        tmp_path / "a.zarr",
+        caches=("warm",) * 3,
+        noise=0,
+        columns={"cpus": ["0-1"] * 8},
+        slowdown=lambda device, _: taken.get(device, 6),
+        facts=lambda device, _: {"cpu_wait_ns": (taken.get(device, 6) - own.get(device, 1)) * WARM_NS},
+    )
+    assert accused(path) == [(False, [3])]
+
+
 def test_pass_that_lost_a_device_counts_for_neither_fleet_nor_node(tmp_path):
     def facts(device, repeat):
         return {"status": "lost"} if (device, repeat) == (9, 3) else {}
@@ -108,6 +138,7 @@ def test_separate_runs_join(cli, tmp_path):
 
     again = open_run(paths[0], simulate(tmp_path / "again.zarr", seed=9)).summary
     assert (len(again.devices), [load.n for load in again.loads]) == (8, [2, 6])
+    assert "The warm passes are pooled from runs whose medians are 13.8 ms, 14.1 ms." in again.notes
 
 
 @pytest.mark.parametrize(
@@ -119,9 +150,22 @@ def test_separate_runs_join(cli, tmp_path):
         ({"devices": 4}, "share some devices of node000"),
         ({"first_node": 1, "caches": ("cold",)}, "no kind of pass in common"),
         (None, "count twice"),
+        ({"attributes": {"sample": True}, "first_node": 1}, "sample is False in one and True"),
+        ({"slowdown": lambda *_: 3, "caches": ("warm",)}, "the warm load takes 14.. ms in one and 42"),
+        ({"sizes": lambda _: 0.9}, "the devices got 2 GiB in one and 1.8 GiB"),
+        ({"columns": {"runtime_version": ["7.1"] * 8}}, "software runtime is unset in one and 7.1"),
+        ({"attributes": {"environment": {"node000": {"HSA_ENABLE_SDMA": "0"}}}}, "environment HSA_ENABLE_SDMA"),
+        ({"columns": {"name": ["Newer GPU"] * 8}}, "Simulated GPU in one and Newer GPU"),
+        ({"columns": {"filesystem": ["nfs"] * 8}}, "storage filesystem"),
     ],
 )
 def test_runs_that_are_not_comparable_are_refused(tmp_path, other, words):
     first = simulate(tmp_path / "a.zarr", caches=("warm",))
     with pytest.raises(ProfileError, match=words):
         open_run(first, simulate(tmp_path / "b.zarr", **other) if other else first)
+
+
+def test_a_slow_night_is_not_pooled_away(tmp_path):
+    nights = [simulate(tmp_path / f"{n}.zarr", 1, seed=n, slowdown=lambda *_, n=n: (1, 1, 1.4)[n]) for n in range(3)]
+    with pytest.raises(ProfileError, match=r"0\.zarr and .*2\.zarr ran on the same devices.* the warm load takes"):
+        open_run(*nights)

@@ -8,6 +8,8 @@ from gguf_profile.output import Output
 from gguf_profile.store import Phase, Record, Writer
 
 GB_PER_S = {"cold": 2.0, "warm": 20.0}
+WARM_NS = (256 << 20) / GB_PER_S["warm"]
+"""About the time of a warm pass of the default size."""
 
 
 def simulate(

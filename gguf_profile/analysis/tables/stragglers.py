@@ -1,7 +1,8 @@
 """Nodes and devices that are slower than their peers by more than the noise explains.
 
-Peers have the same GPU model and PCIe link. What is compared is the logarithm of each one's median rate, against
-the peers' median, in units of their median absolute deviation (Iglewicz and Hoaglin's modified z-score).
+Peers have the same GPU model and PCIe link. What is compared is the logarithm of each one's median rate.
+Passes say nothing of how much healthy devices differ for good. So a gap must be wide either for the spread of the
+peers, with the peers' own degrees of freedom, or for peers that differ by `LASTING_SPREAD`.
 """
 
 from collections import defaultdict
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gguf_profile.analysis.stats import Floats, medians_by, student_t
+from gguf_profile.analysis.tables.cpu_waits import running_share
 from gguf_profile.analysis.tables.devices import main_group
 from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.ops import Kind
@@ -18,20 +20,22 @@ from gguf_profile.text import parse_spans
 
 FALSE_ALARMS = 0.01
 """The chance of accusing anything in a healthy run, shared among all that is tested."""
+LASTING_SPREAD = 0.1
+"""The most by which healthy peers are taken to differ for good, as a deviation, where they do not show more."""
 MIN_SLOWDOWN = 1.15
 # Workers that share cores finish in whatever order the kernel favours, and it tends to favour the same ones.
 MIN_SLOWDOWN_CROWDED = 2.5
-MIN_SLOWDOWN_OF_PAIR = 1.5
 MIN_SLOWDOWN_OF_FEW_PASSES, _ENOUGH_PASSES = 2.0, 3
 _GOOD_PASS_SIGMAS = 2.5
 _PLAIN_SLOWDOWN = 3
 _MAD_TO_SIGMA = 1.4826
-_MAD_EFFICIENCY = 0.37
+_MEDIAN_VARIANCE = np.pi / 2
+"""That of a median, against a mean's."""
 
 
 @dataclass(frozen=True)
 class Straggler:
-    """A whole node, or else one device."""
+    """A whole node, or else one device. Where workers outnumber the cores, a device's rates leave out their waits."""
 
     cache: str
     host: str
@@ -70,15 +74,18 @@ def find_stragglers(cells: PassTable) -> list[Straggler]:
         kinds = [(*kind[:2], f"{size:.2g}") for kind, size in zip(kinds, sizes, strict=True)]
     members = cells.devices_of_node
     node_kinds = [tuple(sorted(kinds[device] for device in devices)) for devices in members]
-    least = np.where(crowded_nodes(cells), MIN_SLOWDOWN_CROWDED, MIN_SLOWDOWN)
+    crowded = crowded_nodes(cells)
+    least = np.where(crowded, MIN_SLOWDOWN_CROWDED, MIN_SLOWDOWN)
     tests = cells.device_count + len(members) * len(cells.groups)
     # Where devices share out a model, one of them also does the node's own work, and in a trace the program does.
     # There only the time in which data moved is comparable.
     replicas = (cells.stores[0].attributes.get("config") or {}).get("split_mode") == "replicate" and not cells.serial
     times = cells.own_ns if replicas else cells["summary/total_ns"][:, [Kind.COPY, Kind.WAIT]].sum(axis=1)
+    # Workers that take turns on a core all seem slow, which hides the one whose device is.
+    running = np.where(crowded[cells.node_of_device[cells.device]], running_share(cells), 1)
     if cells.queues:
         # Devices that share a ring all wait for the slowest, which only their time on the device singles out.
-        times = cells.copy_ns
+        times, running = cells.copy_ns, np.ones(len(running))
 
     found: list[Straggler] = []
     for group in sorted(cells.groups, key=lambda name: name != main_group(cells)):
@@ -95,18 +102,19 @@ def find_stragglers(cells: PassTable) -> list[Straggler]:
             np.maximum.at(ends, visit_of.ravel(), cells["load_ns"][mask])
             node_rates = np.log(np.bincount(visit_of.ravel(), cells.copied_bytes[mask]) / sizes / ends)
         named = {straggler.host for straggler in found}
-        for node, rate, usual, peers in _outliers(visits[:, 0], node_rates, node_kinds, least, tests):
+        for node, rate, usual, peers in outliers(visits[:, 0], node_rates, node_kinds, least, tests):
             if cells.hosts[node] not in named:
                 found.append(Straggler(group, cells.hosts[node], members[node], True, rate, usual, peers))
         if group == main_group(cells):
             named = {straggler.host for straggler in found}
-            for number, rate, usual, peers in _outliers(device, rates, kinds, least[cells.node_of_device], tests):
+            own_rates = rates - np.log(running[mask])
+            for number, rate, usual, peers in outliers(device, own_rates, kinds, least[cells.node_of_device], tests):
                 if (host := cells.hosts[cells.node_of_device[number]]) not in named:
                     found.append(Straggler(group, host, [number], False, rate, usual, peers))
     return sorted(found, key=lambda straggler: straggler.gb_per_s / straggler.peers_gb_per_s)
 
 
-def _outliers(
+def outliers(
     owner: Array, log_rates: Floats, kinds: Sequence[Hashable], least: Floats, tests: int
 ) -> Iterator[tuple[int, float, float, int]]:
     """Each slow unit with its rate, its peers' rate and their number."""
@@ -117,29 +125,51 @@ def _outliers(
     alike = defaultdict(list)
     for unit in np.flatnonzero(passes).tolist():
         alike[kinds[unit]].append(unit)
-    for units in alike.values():
-        # Of a pair, neither shows what is usual, so the gap must be wide and rest on the passes' own scatter.
+    for members in alike.values():
+        units = sorted(members, key=lambda unit: typical[unit])
+        # Of a pair, neither shows what is usual, so the gap must rest on the passes' own scatter.
         pair, repeats = len(units) == 2, int((passes[units] - 1).sum())
         centre = float((np.max if pair else np.median)(typical[units]))
-        suspects = [
-            unit for unit in units if centre - typical[unit] >= np.log(max(least[unit], MIN_SLOWDOWN_OF_PAIR * pair))
-        ]
+        suspects = [unit for unit in units if centre - typical[unit] >= np.log(least[unit])]
         if not suspects or (pair and not repeats):
             continue
-        # A few peers may agree by chance, so the scatter between one unit's own passes sets a floor.
-        between = (not pair) * _MAD_TO_SIGMA * np.median(np.abs(typical[units] - centre))
         within = _scatter(squares[units], passes[units] - 1)
-        degrees = max(1.0, _MAD_EFFICIENCY * (len(units) - 1)) + repeats
-        critical = student_t(degrees, 1 - FALSE_ALARMS / tests) * np.sqrt(1 + np.pi / 2 / len(units))
+        error = within * np.sqrt(min(1, _MEDIAN_VARIANCE / passes[suspects].min()))
+        # The two ways of standing out share the false alarms.
+        chance = FALSE_ALARMS / tests / 2
+        apart = units[: _count_apart(typical[units], len(suspects), error, chance)]
+        wide = _wide_gap(typical[units], error, repeats, chance)
         for unit in suspects:
-            noise = max(between, within * np.sqrt(min(1, np.pi / 2 / passes[unit])))
             # Among a thousand devices some meet a hiccup in two passes of three, so even the good passes must lag.
             good = np.sort(log_rates[owner == unit])[-1 - passes[unit] // 5]
             lag = np.log(least[unit] if passes[unit] >= _ENOUGH_PASSES else MIN_SLOWDOWN_OF_FEW_PASSES)
-            clear = centre - typical[unit] > critical * noise and centre - good > max(lag, _GOOD_PASS_SIGMAS * within)
+            steady = centre - good > max(lag, _GOOD_PASS_SIGMAS * within)
             # A few noisy passes make the bar very high, and no noise explains a gap this wide in every one.
-            if clear or centre - good > lag + np.log(_PLAIN_SLOWDOWN):
+            plain = centre - good > lag + np.log(_PLAIN_SLOWDOWN)
+            if plain or (steady and (unit in apart or centre - typical[unit] > wide)):
                 yield unit, float(np.exp(typical[unit])), float(np.exp(centre)), len(units) - 1
+
+
+def _count_apart(rising: Floats, most: int, error: float, chance: float) -> int:
+    """How many of the first stand apart from the rest, by a one-sided form of Rosner's generalised ESD test."""
+    for count in range(min(most, len(rising) - 2), 0, -1):
+        rest = rising[count:]
+        # A few peers may agree by chance, so the error of one's own median sets a floor.
+        deviation = max(float(rest.std(ddof=1)), error) * np.sqrt(1 + 1 / len(rest))
+        # Each further one that is set aside makes the rest seem closer, and is another chance of a false alarm.
+        if rest.mean() - rising[count - 1] > student_t(len(rest) - 1, 1 - chance / count**2) * deviation:
+            return count
+    return 0
+
+
+def _wide_gap(values: Floats, error: float, repeats: int, chance: float) -> float:
+    """The gap from the median that neither lasting differences nor the `error` of one value explain."""
+    if not repeats:
+        return np.inf
+    shown = _MAD_TO_SIGMA * float(np.median(np.abs(values - np.median(values)))) if len(values) > 2 else 0
+    lasting = student_t(np.inf, 1 - chance) * max(shown, LASTING_SPREAD)
+    passing = student_t(repeats, 1 - chance) * error
+    return float(np.hypot(lasting, passing) * np.sqrt(1 + _MEDIAN_VARIANCE / len(values)))
 
 
 def _scatter(squares: Array, degrees: Array) -> float:
