@@ -57,7 +57,7 @@ def control(path, devices, mode):
     replay.release()
     for target in targets.values():
         target.close()
-    ops, starts, durations = replay.timings()
+    ops, starts, durations, _ = replay.timings()
     return (starts[-1] + durations[-1] - durations[ops["call"] == Call.ALLOCATE].sum()) / 1e9
 
 

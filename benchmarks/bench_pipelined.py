@@ -1,19 +1,23 @@
 """`pipelined` on host, against llama.cpp's real loader, Run:ai Model Streamer and fio.
 
+Its times are those that `gguf-profile run` reports.
+
 `python -m benchmarks.bench_pipelined 2GiB cold` measures one case, and so do `replicas` and `staging`.
 """
 
 import contextlib
+import json
 import os
 import shutil
 import statistics
 import sys
+import tempfile
 
 import psutil
 
 import gguf_profile
 from benchmarks import fio, live, llamacpp, runai
-from benchmarks.harness import Estimate, check, interleaved, ratio, seconds, synthetic_model
+from benchmarks.harness import COMMAND, Estimate, check, interleaved, output_of, ratio, seconds, synthetic_model
 from gguf_profile.devices.host import HostDevice
 from gguf_profile.ops import COPIES, Call
 from gguf_profile.plan import Node, Settings, plan_load
@@ -24,6 +28,10 @@ from gguf_profile.units import MIB
 ROUNDS = 7
 LAYERS = {"512MiB": 256, "2GiB": None, "8GiB": None}
 """The smallest has 2,307 tensors."""
+OWN_PATTERNS = {
+    "the chunked pattern": ("--pattern", "chunked"),
+    "the llama.cpp pattern": ("--pattern", "llama.cpp", *llamacpp.ALL_ON_DEVICES),
+}
 TARGETS = {"cold": {"llama.cpp": 2, "Run:ai": 1.25, "fio": 0.9}, "warm": {"llama.cpp": 1.5, "Run:ai": 2}}
 
 
@@ -38,31 +46,39 @@ def compare(size, cache):
 
         return side
 
-    with live.workers(model.path, backend="host") as host:
-        sides = {"pipelined": rate(lambda: host.load(cache, pattern="pipelined").seconds)}
-        if _present("llama.cpp", llamacpp.absent()):
-            sides["llama.cpp"] = rate(lambda: llamacpp.load_seconds(model.path))
-        if _present("Run:ai", runai.absent()):
-            for way in runai.STRATEGIES:
-                sides[f"Run:ai, {way}"] = rate(lambda way=way: runai.load_seconds(model, way))
-        if cache == "cold" and _present("fio", None if shutil.which("fio") else "it is not installed"):
-            job = fio.best_job(model.path)
-            sides[f"fio, {job}"] = lambda: fio.read_gb_per_s(model.path, job)
-        if cache == "cold":
-            sides["its reads alone, as fio makes no copy"] = rate(lambda: _reads_alone(model))
-        else:
-            # With one copy of each byte, and not two, this is more than any staged load can reach.
-            unstaged = {"pattern": "pipelined", "source": "mmap", "staging": "none", "chunk_size": "8M"}
-            sides["with no staging"] = rate(lambda: host.load(cache, **unstaged).seconds)
-            evict(model)
-            host.load("warm")
-        rates = interleaved(ROUNDS, **sides)
+    sides = {"pipelined": rate(lambda: _command_seconds(model, cache, "--pattern", "pipelined"))}
+    if _present("llama.cpp", llamacpp.absent()):
+        sides["llama.cpp"] = rate(lambda: llamacpp.load_seconds(model.path))
+    if _present("Run:ai", runai.absent()):
+        for way in runai.STRATEGIES:
+            sides[f"Run:ai, {way}"] = rate(lambda way=way: runai.load_seconds(model, way))
+    if cache == "cold" and _present("fio", None if shutil.which("fio") else "it is not installed"):
+        job = fio.best_job(model.path)
+        sides[f"fio, {job}"] = lambda: fio.read_gb_per_s(model.path, job)
+    if cache == "cold":
+        sides["its reads alone, as fio makes no copy"] = rate(lambda: _reads_alone(model))
+    else:
+        for name, options in OWN_PATTERNS.items():
+            sides[name] = rate(lambda options=options: _command_seconds(model, cache, *options))
+    rates = interleaved(ROUNDS, **sides)
     for name, values in rates.items():
         check(f"{size} {cache}, GB/s: {name}", Estimate.of(values))
+    for name in OWN_PATTERNS.keys() & rates.keys():
+        check(f"{size} {cache}: pipelined over {name}", ratio(rates["pipelined"], rates[name]))
     for peer, target in TARGETS[cache].items():
         if ways := [values for name, values in rates.items() if name.startswith(peer)]:
             best = max(ways, key=statistics.median)
             check(f"{size} {cache}: pipelined over {peer}", ratio(rates["pipelined"], best), at_least=target)
+
+
+def _command_seconds(model, cache, *options):
+    """The median pass, as the command reports it. It fills the cache itself, and the peers find it so."""
+    evict(model)
+    with tempfile.TemporaryDirectory() as folder:
+        options += ("--backend", "host", "--cache", cache, "--repeats", 1 if cache == "cold" else 3, "--no-ceilings")
+        report = json.loads(output_of(*COMMAND, "run", model.path, *options, "--json", cwd=folder))
+    assert {measured["cache"] for measured in report["passes"]} == {cache}
+    return statistics.median(measured["seconds"] for measured in report["passes"])
 
 
 def _cold_plan(model):

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import psutil
 
-from gguf_profile.agent.evidence import Evidence
+from gguf_profile.agent.evidence import Evidence, disk_of
 from gguf_profile.agent.hardware import Hardware, Opened, Survey
 from gguf_profile.agent.messages import Ended, Planned, Residency
 from gguf_profile.config import Config
@@ -46,7 +46,7 @@ class Session:
         """Read the header, and open the devices. A number for `path` is the size of generated data."""
         self._model = read_model(path) if isinstance(path, str) else self._undo.enter_context(generated_model(path))
         opened = self.hardware.open(self._model, config, devices, sharing)
-        self.evidence, self._filesystem = Evidence(devices), opened.facts["filesystem"]
+        self.evidence, self._filesystem = Evidence(devices, disk_of(self._model)), opened.facts["filesystem"]
         return opened
 
     def model(self) -> Model:
@@ -221,7 +221,7 @@ class Session:
             seconds=float((timings.start_ns + timings.duration_ns).max(initial=0)) / 1e9,
             failure=self._failure,
             verified=verified,
-            facts=self.evidence.facts,
+            facts={number: facts | {"projected_ns": projected_ns} for number, facts in self.evidence.facts.items()},
             projected_seconds=projected_ns and projected_ns / 1e9,
         )
 

@@ -100,6 +100,7 @@ def deployed(
 ) -> Iterator[tuple[Deployment, list[str]]]:
     """Have the cluster alone, with the model open on its workers; leave it as it was. Also gives notes."""
     fleet = Fleet(client, interrupt, config.stall_timeout)
+    fleet.model = model if isinstance(model, str) else None
     check_scheduler(fleet)
     with _claimed(fleet, config, progress), contextlib.closing(fleet):
         nodes, notes = find_workers(fleet, config, progress)
