@@ -16,7 +16,7 @@ from gguf_profile.store import Store
 
 Gate = Literal["passed", "tripped", "undecided"]
 _BUSIER = 0.05
-"""The difference in the share of time spent waiting for a CPU that is worth a mention."""
+"""The difference in other work's share that is worth a mention."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Figures:
     file_bytes: float | None
     delivered_gb_per_s: float | None
     cpu_wait_share: float | None
+    others_disk_share: float | None
+    """Of the traffic on the model's disk."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,15 @@ class Change:
     new_figures: Figures | None = None
 
     @property
-    def cpu_waits_differ(self) -> bool:
-        before, after = ((side and side.cpu_wait_share) or 0 for side in (self.base_figures, self.new_figures))
-        return abs(before - after) > _BUSIER
+    def disturbance(self) -> str | None:
+        """What other work took more of in one run than in the other."""
+        if not (before := self.base_figures) or not (after := self.new_figures):
+            return None
+        gaps = {
+            "the CPUs": abs((before.cpu_wait_share or 0) - (after.cpu_wait_share or 0)),
+            "the disk": abs((before.others_disk_share or 0) - (after.others_disk_share or 0)),
+        }
+        return " and ".join(name for name, gap in gaps.items() if gap > _BUSIER) or None
 
 
 @dataclass(frozen=True)
@@ -86,20 +94,21 @@ def compare_times(cache: str, base: Sequence[float], new: Sequence[float], limit
 
 
 def compare_series(name: str, base: Series, new: Series, limit: float | None) -> Change:
-    """Of two separate runs. The interval also spans what the change would be if neither had waited for a CPU."""
+    """Of two separate runs. The interval also spans what the change would be with no other work on the machine."""
     before, after = (float(np.median(side.times)) if side.times else None for side in (base, new))
     change = Change(name, len(base.times), len(new.times), before, after)
     change = replace(change, base_figures=_figures(base), new_figures=_figures(new))
-    timed, running = between_runs(base.times, new.times), between_runs(base.running, new.running)
-    if not timed or not running:
+    timed, alone = between_runs(base.times, new.times), between_runs(base.undisturbed, new.undisturbed)
+    if not timed or not alone:
         return _judged(change, timed, limit)
-    change = _judged(change, Interval(min(timed.low, running.low), max(timed.high, running.high)), limit)
+    change = _judged(change, Interval(min(timed.low, alone.low), max(timed.high, alone.high)), limit)
     if change.gate and (caches := unlike_caches(base, new)):
-        return replace(change, gate="undecided", doubt=f"The runs differ: {caches}. Stop what keeps the model cached.")
-    if change.doubt and change.cpu_waits_differ:
+        doubt = f"The {name} passes differ: {caches}. Stop other programs that use the model, and run --cache both."
+        return replace(change, gate="undecided", doubt=doubt)
+    if change.doubt and change.disturbance:
         doubt = (
-            f"The {name} passes of one run waited longer for a CPU than the other's. "
-            "Measure again with no other work on the machine, and check the workers' CPU limits."
+            f"The {name} passes of one run had less of {change.disturbance} than the other's. "
+            "Measure again with no other work on the machine, and with the same CPU limits."
         )
         return replace(change, doubt=doubt)
     return change
@@ -108,7 +117,9 @@ def compare_series(name: str, base: Series, new: Series, limit: float | None) ->
 def _figures(series: Series) -> Figures | None:
     if not series.times:
         return None
-    return Figures(series.bytes, series.file_bytes, series.delivered_gb_per_s, series.cpu_wait_share)
+    return Figures(
+        series.bytes, series.file_bytes, series.delivered_gb_per_s, series.cpu_wait_share, series.others_disk_share
+    )
 
 
 def _judged(change: Change, interval: Interval | None, limit: float | None) -> Change:

@@ -14,7 +14,7 @@ def render(comparison: Comparison, width: int = 100) -> str:
     if comparison.unlike:
         heading += paragraph(f"NOT THE SAME LOAD: {'; '.join(comparison.unlike)}.", width)
     time = "Median" if comparison.unit == "seconds" else "Time per GB"
-    rows = [["Load", "", "n", time, "Read", "Delivered", "GB/s", "CPU wait"]]
+    rows = [["Load", "", "n", time, "Read", "Delivered", "GB/s", "CPU wait", "Others' I/O"]]
     changes = [["Load", "Change", f"{CONFIDENCE:.0%} interval", "", "Gate"]]
     for change in comparison.changes:
         rows.append([change.cache, "base", *_figures(change.base_n, change.base, change.base_figures)])
@@ -24,7 +24,7 @@ def render(comparison: Comparison, width: int = 100) -> str:
     differing = [[d.area, d.name, _value(d.base), _value(d.new)] for d in comparison.differences]
     return sections(
         heading,
-        table("<<>>>>>>", rows) + paragraph(_label(comparison), width),
+        table("<<>>>>>>>", rows) + paragraph(_label(comparison), width),
         table("<><<<", changes),
         table("<<<<", [["Differs", "", "Base", "New"], *differing])
         or ["Configuration, model, software and hardware are the same."],
@@ -44,10 +44,10 @@ def _heading(name: str, side: Side, width: int) -> list[str]:
 
 def _figures(n: int, time: float | None, figures: Figures | None) -> list[str]:
     if not figures:
-        return [str(n), *[""] * 5]
+        return [str(n), *[""] * 6]
     sizes = [shown(size, format_size) for size in (figures.file_bytes, figures.bytes)]
-    waits = "" if figures.cpu_wait_share is None else f"{figures.cpu_wait_share:.0%}"
-    return [str(n), shown(time, format_seconds), *sizes, shown(figures.delivered_gb_per_s, three_digits), waits]
+    shares = ["" if share is None else f"{share:.0%}" for share in (figures.cpu_wait_share, figures.others_disk_share)]
+    return [str(n), shown(time, format_seconds), *sizes, shown(figures.delivered_gb_per_s, three_digits), *shares]
 
 
 def _label(comparison: Comparison) -> str:
@@ -65,7 +65,7 @@ def _judged(change: Change, comparison: Comparison) -> list[str]:
         return [f"needs n≥{MIN_PASSES}", ""]
     # A load that takes longer over more bytes need not be slower.
     more, less = ("longer", "shorter") if comparison.unlike and comparison.unit == "seconds" else ("slower", "faster")
-    unclear = "unclear, as the CPU waits differ" if change.cpu_waits_differ else "within noise and drift"
+    unclear = "unclear: one run was busier" if change.disturbance else "within noise and drift"
     word = more if change.low > 0 else less if change.high < 0 else unclear
     return [f"{change.low:+.1%} to {change.high:+.1%}", word]
 

@@ -110,6 +110,27 @@ def test_gate_does_not_pass_a_load_that_found_more_in_the_cache(tmp_path):
     )
 
 
+def test_gate_does_not_blame_a_run_for_what_filled_the_cache_before_it(tmp_path):
+    def run(filled_by, map_ns, factor):
+        facts = {"filled_by": filled_by, "map_ns_per_page": map_ns}
+        return simulate(tmp_path / f"{filled_by}.zarr", 1, slowdown=lambda *_: factor, facts=lambda *_: facts, **STEADY)
+
+    found = gguf_profile.compare(run("run", 20, 1), run("earlier", 90, 1.6), "10%")
+    assert found.gate == "undecided"
+    assert "20 ns to map in one and 90 ns" in found.reason
+
+
+def test_another_jobs_reads_do_not_trip_the_gate_but_a_slower_disk_does(tmp_path):
+    def run(name, factor, traffic):
+        facts = {"storage_bytes": 256 << 20, "disk_traffic_bytes": traffic * (256 << 20)}
+        cold = {"caches": ("cold",) * 3, "noise": 0}
+        return simulate(tmp_path / name, 1, slowdown=lambda *_: factor, facts=lambda *_: facts, **cold)
+
+    base = run("base.zarr", 1, 1)
+    assert "less of the disk" in gguf_profile.compare(base, run("shared.zarr", 2, 2), "10%").reason
+    assert gguf_profile.compare(base, run("slower.zarr", 2, 1), "10%").gate == "tripped"
+
+
 def test_figures_are_those_of_the_report(pair, tmp_path):
     new = simulate(tmp_path / "new.zarr", 2, sizes=lambda _: 2, slowdown=lambda _, r: (0.7, 0.75, 3)[r], **STEADY)
     found, (load,) = gguf_profile.compare(pair, new), gguf_profile.open_run(new).summary.loads
@@ -150,7 +171,7 @@ def test_waits_for_a_cpu_neither_trip_the_gate_nor_hide_a_slowdown(tmp_path, bef
 
     found = gguf_profile.compare(run("base.zarr", *before), run("new.zarr", *after), "10%")
     assert found.gate == gate
-    assert ("waited longer for a CPU" in found.reason) == (gate == "undecided")
+    assert ("less of the CPUs" in found.reason) == (gate == "undecided")
 
 
 def test_samples_are_compared_by_rate(base, tmp_path):

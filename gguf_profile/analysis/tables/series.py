@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gguf_profile.analysis.stats import Spread, finite_or_none
 from gguf_profile.analysis.tables.cpu_waits import running_share
@@ -12,48 +13,81 @@ from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.ops import Kind
 
 _SAME_RESIDENCY = 0.05
+_SAME_FOLIOS = 2
 
 
 @dataclass(frozen=True)
 class Series:
-    """One kind of pass. All but the two lists are medians."""
+    """One kind of pass. Its single numbers are medians."""
 
     times: Sequence[float] = ()
-    running: Sequence[float] = ()
-    """The same times, less what is known of their waits for a CPU."""
+    undisturbed: Sequence[float] = ()
+    """The same times, less what is known of their waits for a CPU and of other work's share of the disk."""
     bytes: float | None = None
     file_bytes: float | None = None
     delivered_gb_per_s: float | None = None
     resident_fraction: float | None = None
     cpu_wait_share: float | None = None
+    others_disk_share: float | None = None
+    map_ns_per_page: float | None = None
+    inherited_cache: bool = False
+    """Whether something before the run had filled the page cache."""
 
 
 def unlike_caches(base: Series, new: Series) -> str | None:
-    """Passes that are both called partial may still have read very different amounts from storage."""
+    """How the page cache differed between passes that have the same label."""
     before, after = base.resident_fraction, new.resident_fraction
-    if before is None or after is None or abs(before - after) <= _SAME_RESIDENCY:
-        return None
-    return f"{before:.0%} of the model was cached in one and {after:.0%} in the other"
+    if before is not None and after is not None and abs(before - after) > _SAME_RESIDENCY:
+        return f"{before:.0%} of the model was cached in one and {after:.0%} in the other"
+    before, after = base.map_ns_per_page, new.map_ns_per_page
+    inherited = base.inherited_cache or new.inherited_cache
+    if inherited and before and after and max(before, after) > _SAME_FOLIOS * min(before, after):
+        return (
+            "something else had filled the page cache, and a cached page took "
+            f"{before:.3g} ns to map in one and {after:.3g} ns in the other"
+        )
+    return None
 
 
 def list_series(cells: PassTable, per_byte: bool = False) -> dict[str, Series]:
     """The passes behind each of `report`'s loads. `per_byte` gives the slowest worker's seconds per GB, since a
     time limit gives all the same time but not the same bytes."""
-    passes, shares, found = list_passes(cells), running_share(cells), {}
-    counted = np.isfinite(cells["cpu_wait_ns"]).any()
+    passes, running, others, found = list_passes(cells), running_share(cells), _others_disk_share(cells), {}
+    own = running * (1 - np.nan_to_num(others))
     for load in sum_up_loads(cells, passes):
-        times, running = [], []
+        times, undisturbed = [], []
         for index in load.passes:
             members = cells.passes[index]
             time = _slowest_process(cells, members, per_byte) if per_byte else passes[index].seconds
             if time and finite_or_none(time):
                 times.append(time)
-                running.append(_slowest_process(cells, members, per_byte, shares=shares))
-        cached = [share for index in load.passes if (share := passes[index].resident_fraction) is not None]
-        size, read, rate = map(_median_of, (load.bytes, load.file_bytes, load.delivered_gb_per_s))
-        waits = _median([max(0, 1 - own / time) for own, time in zip(running, times, strict=True)]) if counted else None
-        found[load.cache] = Series(times, running, size, read, rate, _median(cached), waits)
+                undisturbed.append(_slowest_process(cells, members, per_byte, shares=own))
+        counted = np.concatenate([cells.passes[index] for index in load.passes])
+        waited = np.isfinite(cells["cpu_wait_ns"][counted]).any()
+        found[load.cache] = Series(
+            times=times,
+            undisturbed=undisturbed,
+            bytes=_median_of(load.bytes),
+            file_bytes=_median_of(load.file_bytes),
+            delivered_gb_per_s=_median_of(load.delivered_gb_per_s),
+            resident_fraction=_median(cells["resident_fraction"][counted]),
+            cpu_wait_share=_median(1 - running[counted]) if waited else None,
+            others_disk_share=_median(others[counted]),
+            map_ns_per_page=_median(cells["map_ns_per_page"][counted]),
+            inherited_cache=bool((cells["filled_by"][counted] == "earlier").any()),
+        )
     return found
+
+
+def _others_disk_share(cells: PassTable) -> Array:
+    """By cell: how much of the traffic on the model's disk was not its node's load. NaN where that read little."""
+    keys = np.column_stack([cells.pass_of, cells.node_of_device[cells.device]])
+    visit = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
+    own = np.bincount(visit, np.nan_to_num(cells["storage_bytes"]))
+    traffic = np.full(len(own), np.nan)
+    np.fmax.at(traffic, visit, cells["disk_traffic_bytes"])
+    share = 1 - own / np.maximum(traffic, np.maximum(own, 1))
+    return np.where(own[visit] > cells["file_bytes"] / 2, share[visit], np.nan)
 
 
 def traced_series(cells: PassTable, groups: Sequence[str], per_byte: bool) -> dict[str, Series]:
@@ -72,8 +106,10 @@ def traced_series(cells: PassTable, groups: Sequence[str], per_byte: bool) -> di
     return found
 
 
-def _median(values: Sequence[float]) -> float | None:
-    return finite_or_none(np.median(values)) if values else None
+def _median(values: ArrayLike) -> float | None:
+    """Of those that are known."""
+    known = np.asarray(values)[np.isfinite(values)]
+    return float(np.median(known)) if len(known) else None
 
 
 def _median_of(values: Spread | None) -> float | None:
