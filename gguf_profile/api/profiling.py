@@ -16,6 +16,7 @@ from gguf_profile.output import Output
 from gguf_profile.paths import local_path
 from gguf_profile.progress import Progress
 from gguf_profile.signals import Interrupt, deferred_signals
+from gguf_profile.surroundings import dask_failure
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -141,9 +142,9 @@ class ClusterTarget:
             # Working out the page takes seconds for a fleet, so it is done only for a dashboard that stays up,
             # and after the caller has had the run where it can wait.
             if hold and not error:
-                publish(run.html_maker())
+                publish(run.html_maker)
             elif self.cluster is not None and not interrupt.name:
-                stack.callback(lambda: publish(run.html_maker()))
+                stack.callback(publish, run.html_maker)
             if error:
                 message = f"{error} What was measured is in {stored}."
                 raise Interrupted(message, run) if interrupt.name else IncompleteRun(message, run)
@@ -157,8 +158,10 @@ class ClusterTarget:
         if self.client is not None:
             return contextlib.nullcontext(self.client)
         if self.cluster is not None:
+            _load_packages()
             return connect.cluster_client(self.cluster, config, progress, interrupt)
         if self.scheduler is not None:
+            _load_packages()
             return connect.scheduler_client(self.scheduler, config, progress)
         if config.nodes or config.exclude:
             raise UsageError("--nodes and --exclude choose among a cluster's nodes. Add --cluster or --scheduler.")
@@ -166,7 +169,10 @@ class ClusterTarget:
 
 
 def _load_packages() -> None:
-    import gguf_profile.measure.job  # noqa: F401
+    try:
+        import gguf_profile.measure.job  # noqa: F401
+    except Exception as error:
+        raise dask_failure(error) from error
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ import click
 from gguf_profile.cli import cluster, model, runs, traces
 from gguf_profile.cli.common import StderrProgress
 from gguf_profile.errors import ProfileError
+from gguf_profile.surroundings import explain
 from gguf_profile.version import __version__
 
 
@@ -44,7 +45,12 @@ def exit_status() -> int:
     except (click.Abort, KeyboardInterrupt):
         stderr.fail("Interrupted.")
         status = 1
-    except OSError as error:
-        stderr.fail(f"{error.filename or 'Cannot write the output'}: {error.strerror}.")
+    except Exception as error:
+        if known := explain(error):
+            stderr.fail(str(known))
+        elif isinstance(error, OSError):
+            stderr.fail(f"{error.filename or 'Cannot write the output'}: {error.strerror}.")
+        else:
+            raise
         status = 1
     return int(status or 0)

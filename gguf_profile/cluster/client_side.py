@@ -18,6 +18,7 @@ from gguf_profile.cluster import scheduler_side, worker_side
 from gguf_profile.cluster.watchdog import Watchdog
 from gguf_profile.errors import ProfileError, UsageError
 from gguf_profile.signals import Interrupt
+from gguf_profile.surroundings import explain
 from gguf_profile.text import listed
 
 T = TypeVar("T")
@@ -45,6 +46,7 @@ class Fleet:
         self.watchdog = Watchdog(stall_seconds)
         self.scheduler_lost = False
         self._leases: dict[str, Future[Any]] = {}
+        self._asked_why: set[str] = set()
         self._serial = itertools.count()
 
     def _ask(self, request: Callable[[], Awaitable[T]], seconds: float) -> T:
@@ -75,7 +77,7 @@ class Fleet:
 
     def enter(self, labels: Mapping[str, str]) -> None:
         self.labels = dict(labels)
-        self._leases = {address: self._submit("join", address, worker_side.enter, self.run) for address in labels}
+        self._leases = {at: self._submit("join", at, worker_side.enter, self.run, self.model) for at in labels}
         self.wait(self._leases)
 
     def keep(self, labels: Mapping[str, str]) -> None:
@@ -150,7 +152,10 @@ class Fleet:
         """Raise if the user has interrupted, or any worker is dead, cut off or hung."""
         self.interrupt.check()
         beats: dict[str, scheduler_side.Beat] = self.on_scheduler(scheduler_side.beats)
-        self.watchdog.check(beats, self.labels, working)
+        self.watchdog.check(beats, self.labels, working, self.model)
+        if lost := (self.watchdog.unreachable.keys() & self.labels.keys()) - self._asked_why:
+            self._asked_why |= lost
+            self.watchdog.unreachable |= self.on_scheduler(scheduler_side.causes_told, list(lost))
         causes = self.watchdog.hung | self.watchdog.unreachable
         self.raise_failures({at: Failure(cause) for at, cause in causes.items() if at in self.labels})
         return beats
@@ -162,14 +167,14 @@ class Fleet:
             for address in futures.keys() - finished.keys():
                 self.check()
                 error = self._ask(futures[address].exception, CALL_SECONDS)
-                self.raise_failures({address: Failure(f"its task ended with {error!r}")})
+                self.raise_failures({address: Failure(str(explain(error) or f"its task ended with {error!r}"))})
             if finished:
                 return dict(self._ask(lambda: self.client.gather(finished), CALL_SECONDS))
         return {}
 
     def raise_lost(self, addresses: Iterable[str]) -> None:
         """For workers that did not answer a call. The watchdog may know better why."""
-        self.watchdog.check(self.on_scheduler(scheduler_side.beats), self.labels, ())
+        self.watchdog.check(self.on_scheduler(scheduler_side.beats), self.labels, (), self.model)
         for address in addresses:
             self.watchdog.unreachable.setdefault(address, "its worker does not answer. Check the node and its network")
         self.check()

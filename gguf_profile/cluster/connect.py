@@ -13,6 +13,7 @@ from gguf_profile.config import Config
 from gguf_profile.errors import ProfileError
 from gguf_profile.progress import Progress
 from gguf_profile.signals import Interrupt
+from gguf_profile.surroundings import dask_failure, explain
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -68,21 +69,22 @@ def scheduler_client(address: str, config: Config, progress: Progress) -> Iterat
 
 @contextlib.contextmanager
 def _client(address: str, keys: Keys | None, remedy: str, seconds: float = _CONNECT_SECONDS) -> Iterator["Client"]:
-    from distributed import Client
+    from gguf_profile import dask_internals
 
-    client = Client.__new__(Client)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Mismatched versions")
             security = keys.security() if keys else None
-            Client.__init__(
-                client, address, security=security, timeout=min(seconds, _CONNECT_SECONDS), set_as_default=False
+            client = dask_internals.connect(
+                address, security=security, timeout=min(seconds, _CONNECT_SECONDS), set_as_default=False
             )
     except (OSError, ValueError, TypeError, RuntimeError) as error:
-        # Left half open, it would block at exit and print a traceback.
-        client.status = "closed"
         cause = str(error.__cause__ or error).rpartition("Error: ")[2].rpartition(">: ")[2].rstrip(".")
-        raise ProfileError(f"Cannot connect to the Dask scheduler at {address}: {cause}. {remedy}") from None
+        raise explain(error) or ProfileError(
+            f"Cannot connect to the Dask scheduler at {address}: {cause}. {remedy}"
+        ) from None
+    except Exception as error:
+        raise dask_failure(error) from error
     try:
         yield client
     finally:

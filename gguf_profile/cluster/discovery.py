@@ -7,12 +7,11 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
-from distributed.comm.addressing import get_address_host
-
 from gguf_profile.agent.messages import Identity
 from gguf_profile.cluster import scheduler_side, worker_side
 from gguf_profile.cluster.client_side import Fleet
 from gguf_profile.config import Config
+from gguf_profile.dask_internals import get_address_host
 from gguf_profile.errors import ProfileError
 from gguf_profile.hostlist import matches
 from gguf_profile.progress import Progress

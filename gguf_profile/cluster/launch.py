@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gguf_profile.errors import ProfileError, UsageError
 from gguf_profile.signals import Interrupt
+from gguf_profile.surroundings import dask_failure
 
 if TYPE_CHECKING:
     from distributed import Security
 
 LOOPBACK = "127.0.0.1"
 DASHBOARD = f"{LOOPBACK}:8787"
-_LAUNCHER = "import gc; gc.disable(); from gguf_profile.cluster.launcher import main; main()"
+_LAUNCHER = "import gc; gc.disable(); from gguf_profile.cluster.boot import main; main()"
 
 
 class Keys(NamedTuple):
@@ -70,8 +71,8 @@ class Launcher:
         return checked(json.loads(line) if line else {"error": "Dask's processes have ended."})
 
 
-def as_message(error: ProfileError) -> dict[str, Any]:
-    return {"error": str(error), "usage": isinstance(error, UsageError)}
+def as_message(error: Exception) -> dict[str, Any]:
+    return {"error": str(dask_failure(error)), "usage": isinstance(error, UsageError)}
 
 
 def checked(message: dict[str, Any]) -> dict[str, Any]:

@@ -1,13 +1,16 @@
 """The process that forks a scheduler, workers or both, and outlives them.
 
-Importing Dask once and forking is what makes eight workers start quickly. This process never calls a GPU
-runtime and has one thread, so forking is safe. It reads a `Launch` as one line of JSON on standard input,
-answers with one line, and ends everything when that pipe closes, however its owner died.
+It gives four things that `LocalCluster` and `Nanny` do not. Dask is imported once, in a process that never calls a GPU
+runtime, so eight workers start quickly whatever the caller has loaded. Workers have none of a nanny's allocator
+settings, and no task is run again after a restart. Everything ends when the owner does, even after its SIGKILL. And a
+worker that dies, or hangs holding the GIL, still has a parent that can say why.
+
+It has one thread, so forking is safe. It reads a `Launch` as one line of JSON on standard input, answers with one
+line, and ends everything when that pipe closes.
 """
 
 import asyncio
 import contextlib
-import ctypes
 import functools
 import gc
 import io
@@ -19,24 +22,25 @@ import signal
 import sys
 import tempfile
 import time
-import traceback
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 import dask
 from distributed import Scheduler, Security, Worker, WorkerPlugin
-from distributed.versions import get_versions
 
+from gguf_profile import dask_internals
 from gguf_profile.agent import probes  # noqa: F401  (probes: loaded once here, not in every worker)
 from gguf_profile.agent.messages import NODES_TOPIC
-from gguf_profile.cluster import scheduler_side
-from gguf_profile.cluster.launch import Keys, Launch, as_message, checked
+from gguf_profile.cluster import causes, scheduler_side
+from gguf_profile.cluster.family import Family, Tell
+from gguf_profile.cluster.launch import Keys, Launch, as_message
 from gguf_profile.cluster.worker_side import DISMISSED, NODE_VARIABLE, dismiss
-from gguf_profile.dashboard import page
+from gguf_profile.dashboard import page, routes
 from gguf_profile.devices import open_backend
 from gguf_profile.devices.choice import offered_devices
 from gguf_profile.errors import ProfileError
+from gguf_profile.surroundings import check_room_for_threads, explain
 
 _SETTINGS = {
     # Each of these wakes a thread that takes the GIL from the timed loop.
@@ -50,81 +54,25 @@ _SETTINGS = {
     "distributed.scheduler.work-stealing": False,
     "distributed.scheduler.active-memory-manager.start": False,
     "distributed.scheduler.idle-timeout": None,
-    "distributed.worker.http.routes": [],
+    "distributed.scheduler.http.routes": [],
 }
-_PR_SET_PDEATHSIG = 1
-_REAP_SECONDS = 5
-
-Tell = Callable[[dict[str, Any]], None]
-
-
-class _Family:
-    def __init__(self) -> None:
-        self.children: dict[int, Callable[[Tell], None]] = {}
-
-    def fork(self, body: Callable[[Tell], None]) -> Callable[..., dict[str, Any]]:
-        """Returns a function that waits for the child's one message."""
-        reading, writing = os.pipe()
-        parent = os.getpid()
-        if pid := os.fork():
-            self.children[pid] = body
-            os.close(writing)
-            return functools.partial(_listen, reading)
-
-        def tell(message: dict[str, Any]) -> None:
-            with contextlib.suppress(OSError):
-                os.write(writing, json.dumps(message).encode() + b"\n")
-
-        try:
-            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-            if os.getppid() == parent:
-                body(tell)
-        except Exception as error:
-            cause = error.__cause__ or error
-            tell(as_message(error) if isinstance(error, ProfileError) else {"error": f"Dask did not start: {cause}"})
-        finally:
-            os._exit(0)
-
-    def ended(self) -> list[tuple[Callable[[Tell], None], int]]:
-        """The children that have ended since the last call, with their exit statuses."""
-        waits = [os.waitpid(pid, os.WNOHANG) for pid in self.children]
-        return [(self.children.pop(pid), os.waitstatus_to_exitcode(status)) for pid, status in waits if pid]
-
-    def end(self, number: int = signal.SIGKILL) -> None:
-        """SIGKILL by default: a copy that hangs may ignore SIGTERM, and a worker holds nothing worth saving."""
-        for pid in self.children:
-            os.kill(pid, number)
-        deadline = time.monotonic() + _REAP_SECONDS
-        while self.children and time.monotonic() < deadline:
-            time.sleep(0.002)
-            self.ended()
-
-
-def _listen(descriptor: int, seconds: float | None = None) -> dict[str, Any]:
-    with os.fdopen(descriptor) as pipe:
-        readable = select.select([pipe, sys.stdin], [], [], seconds)[0]
-        if sys.stdin in readable:
-            raise SystemExit
-        if not readable:
-            raise ProfileError(
-                f"The GPU runtime made no progress for {seconds:g} s as it started. Look in dmesg for a GPU fault, "
-                "or raise --stall-timeout."
-            )
-        message: dict[str, Any] = json.loads(pipe.readline() or '{"error": "A process died while starting."}')
-    return checked(message)
+_LOOK_SECONDS, _STUCK_SECONDS = 0.25, 1
+_THREADS_OF_WORKER, _THREADS_OF_CLIENT = 2, 6
+"""The fewest with which a run gets under way."""
 
 
 async def _schedule(launch: Launch, security: Security, tell: Tell) -> None:
-    async with Scheduler(
+    scheduler = Scheduler(
         host=launch.host,
         port=launch.port,
         protocol="tls",
         security=security,
         dashboard=False,
         dashboard_address=launch.dashboard,
-    ) as scheduler:
-        page.serve(scheduler)
-        host, port = scheduler.http_server.address, scheduler.http_server.port
+    )
+    routes.serve(scheduler)
+    async with scheduler:
+        host, port = dask_internals.http_address(scheduler)
         host = f"[{host}]" if ":" in host else host
         stopping = asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, stopping.set)
@@ -145,7 +93,7 @@ class _ExitOnClose(WorkerPlugin):
 
 async def _work(launch: Launch, address: str, security: Security, count: int, tell: Tell) -> None:
     try:
-        worker = await Worker(
+        worker = await dask_internals.WorkerWithoutHttp(
             address,
             host=launch.host,
             protocol="tls",
@@ -154,22 +102,65 @@ async def _work(launch: Launch, address: str, security: Security, count: int, te
             nthreads=1,
             # Mapped pages of the model would count against a limit.
             memory_limit=0,
-            dashboard_address="127.0.0.1:0",
             death_timeout=launch.connect_seconds,
         )
     except (TimeoutError, RuntimeError) as error:
         cause = f"no answer for {launch.connect_seconds:g} s" if isinstance(error, TimeoutError) else error.__cause__
-        raise ProfileError(
+        if not isinstance(cause, str | OSError):
+            raise
+        raise explain(error) or ProfileError(
             f"Cannot join the scheduler at {address} from {launch.host}: {cause}. "
             "Check that it is running, and that this node has its folder."
         ) from None
     await worker.plugin_add(_ExitOnClose())
     worker.log_event(NODES_TOPIC, [launch.node, count])
-    tell({})
+    tell({"address": worker.address})
     await worker.finished()
 
 
-def _serve(launch: Launch, family: _Family, answer: Tell) -> None:
+async def _tell_causes(address: str, security: Security, worker: str, died: bool, cause: Callable[[], str]) -> None:
+    async with dask_internals.event_log(address, security, causes.TOPIC) as log:
+        # Finding the cause may take longer than the client waits for a first word.
+        await log([worker, died, None])
+        await log([worker, died, cause()])
+
+
+class _Witness:
+    """Tells the scheduler what only a worker's parent can see. A child does the talking, which may hang."""
+
+    def __init__(self, family: Family, address: str, security: Security) -> None:
+        self.workers: dict[int, str] = {}
+        """Addresses, by process."""
+        self._family, self._address, self._security = family, address, security
+        self._waits: dict[int, set[causes.StorageWait]] = {}
+        self._looked = time.monotonic()
+        self._quiet_until: dict[int, float] = {}
+
+    def died(self, pid: int, status: int) -> None:
+        self._tell(self.workers.pop(pid), True, lambda: causes.death(status, causes.noted_model(pid)))
+
+    def look_for_hangs(self) -> None:
+        if time.monotonic() - self._looked < _STUCK_SECONDS:
+            return
+        before, self._looked = self._waits, time.monotonic()
+        self._waits = {pid: causes.storage_waits(pid) for pid in self.workers}
+        for pid, waits in self._waits.items():
+            stuck = waits & before.get(pid, set())
+            if stuck and self._looked > self._quiet_until.get(pid, 0):
+                self._quiet_until[pid] = self._looked + causes.REPEAT_SECONDS
+                cause = functools.partial(causes.hung_read, stuck, causes.noted_model(pid))
+                self._tell(self.workers[pid], False, cause)
+
+    def _tell(self, worker: str, died: bool, cause: Callable[[], str]) -> None:
+        def body(_: Tell) -> None:
+            asyncio.run(_tell_causes(self._address, self._security, worker, died, cause))
+
+        # With no process to spare, the client gives the likely causes instead.
+        with contextlib.suppress(OSError):
+            self._family.fork(body).ignore()
+
+
+def _serve(launch: Launch, family: Family, answer: Tell) -> None:
     temporary = Security.temporary() if launch.keys is None else None
     keys = Keys(temporary.tls_ca_file, temporary.tls_worker_key) if temporary else Keys(*launch.keys or ())
     security = keys.security()
@@ -181,34 +172,43 @@ def _serve(launch: Launch, family: _Family, answer: Tell) -> None:
     def probe(tell: Tell) -> None:
         backend = open_backend(launch.backend)
         offered = offered_devices(backend.name, backend.devices(), launch.devices, launch.device_ids)
+        # Dask logs a thread that it cannot start, and may then wait for it.
+        check_room_for_threads(_THREADS_OF_WORKER * len(offered) + (0 if launch.scheduler else _THREADS_OF_CLIENT))
         tell({"backend": backend.name, "workers": len(offered)})
 
     def work(tell: Tell) -> None:
         asyncio.run(_work(launch, where["address"], security, where["workers"], tell))
 
-    get_versions()
+    dask_internals.get_versions()
     # It was off while the packages loaded. Frozen, their objects stay in pages that the children share.
     gc.freeze()
     gc.enable()
     scheduled = None if launch.scheduler else family.fork(schedule)
     if launch.node:
-        where |= family.fork(probe)(launch.stall_seconds)
+        where |= family.fork(probe).message(launch.stall_seconds)
     if scheduled:
-        where |= scheduled()
-    for started in [family.fork(work) for _ in range(where.get("workers", 0))]:
-        started()
+        where |= scheduled.message()
+    witness = _Witness(family, where["address"], security)
+
+    def start_workers(count: int) -> None:
+        for child in [family.fork(work) for _ in range(count)]:
+            witness.workers[child.pid] = child.message()["address"]
+
+    start_workers(where.get("workers", 0))
     answer(where | {"keys": keys})
 
-    while not select.select([sys.stdin], [], [], 0.5)[0]:
-        for body, status in family.ended():
-            if body is schedule:
+    while not select.select([sys.stdin], [], [], _LOOK_SECONDS)[0]:
+        witness.look_for_hangs()
+        for pid, status in family.ended():
+            if scheduled and pid == scheduled.pid:
                 return
             if status == DISMISSED:
                 answer({})
                 return
-            if body is work and launch.scheduler:
+            if pid in witness.workers:
+                witness.died(pid, status)
                 # A standing node replaces a worker that it loses, for as long as the scheduler can be found.
-                family.fork(work)()
+                start_workers(1 if launch.scheduler else 0)
     if not launch.node:
         family.end(signal.SIGUSR1)
 
@@ -230,18 +230,18 @@ def main() -> None:
     # The owner decides when to stop, even where a batch system signals every process of the job.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    family = _Family()
+    family = Family()
     try:
         with contextlib.ExitStack() as stack:
             tempfile.tempdir = stack.enter_context(tempfile.TemporaryDirectory(prefix="gguf-profile-"))
             stack.callback(family.end)
             dask.config.set(_SETTINGS | {"temporary-directory": tempfile.tempdir})
             _serve(launch, family, answer)
-    except ProfileError as error:
-        answer(as_message(error))
-    except OSError as error:
-        answer({"error": f"Dask did not start: {error}. Check TMPDIR's free space, and the process limits."})
-    except Exception:
-        traceback.print_exc()
+    except Exception as error:
+        logging.exception("The launcher failed")
+        full = isinstance(error, OSError) and not explain(error)
+        answer(
+            {"error": f"Dask did not start: {error}. Check TMPDIR and its free space."} if full else as_message(error)
+        )
     finally:
         os._exit(0)

@@ -1,18 +1,18 @@
 """What the client runs on the scheduler, which is the nearest to every worker and owns the common clock."""
 
 import asyncio
-import pickle
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from distributed import Scheduler
-from distributed.protocol.serialize import deserialize
 
 from gguf_profile.agent.messages import METRIC, NODES_TOPIC
-from gguf_profile.cluster import worker_side
+from gguf_profile.cluster import causes, worker_side
+from gguf_profile.dask_internals import has_client, heard, run_on_worker, shared_notes
 
 ANSWER_SECONDS = 10
+_WORD_SECONDS, _FRESH_SECONDS = 3, 3 * causes.REPEAT_SECONDS
 _HOLDER = "gguf-profile-run"
 _PINGS = 30
 _MARGIN_NS = 10_000_000
@@ -39,22 +39,22 @@ class Beat(NamedTuple):
 
 def claim(client: str, run: str, dask_scheduler: Scheduler) -> bool:
     """Take the cluster for one run. A claim dies with its client's connection."""
-    holder = dask_scheduler.task_metadata.get(_HOLDER)
-    if holder and holder[0] in dask_scheduler.clients:
+    holder = shared_notes(dask_scheduler).get(_HOLDER)
+    if holder and has_client(dask_scheduler, holder[0]):
         return False
-    dask_scheduler.task_metadata[_HOLDER] = (client, run)
+    shared_notes(dask_scheduler)[_HOLDER] = (client, run)
     return True
 
 
 def unclaim(client: str, run: str, dask_scheduler: Scheduler) -> None:
-    if dask_scheduler.task_metadata.get(_HOLDER) == (client, run):
-        del dask_scheduler.task_metadata[_HOLDER]
+    if shared_notes(dask_scheduler).get(_HOLDER) == (client, run):
+        del shared_notes(dask_scheduler)[_HOLDER]
 
 
 def beats(dask_scheduler: Scheduler) -> dict[str, Beat]:
     return {
-        address: Beat(time.time() - state.last_seen, state.metrics.get(METRIC, {}))
-        for address, state in dask_scheduler.workers.items()
+        address: Beat(worker.silent_seconds, worker.metrics.get(METRIC, {}))
+        for address, worker in heard(dask_scheduler).items()
     }
 
 
@@ -63,12 +63,22 @@ def announced(dask_scheduler: Scheduler) -> dict[str, int]:
     return dict(node for _, node in dask_scheduler.get_events(NODES_TOPIC))
 
 
-async def _run(scheduler: Scheduler, address: str, function: Callable[..., object], *arguments: object) -> Any:
-    reply = await scheduler.rpc(address).run(function=pickle.dumps(function), args=pickle.dumps(arguments))
-    if reply["status"] != "OK":
-        raise RuntimeError(reply["exception_text"])
-    # The scheduler leaves payloads packed, since it usually only passes them on.
-    return deserialize(reply["result"].header, reply["result"].frames)
+async def causes_told(addresses: Collection[str], dask_scheduler: Scheduler) -> dict[str, str]:
+    """Why these workers are gone or silent, by the word of their launchers, which may take a moment to come."""
+    asked, told = time.time(), {}
+    while announced(dask_scheduler):
+        connected = heard(dask_scheduler)
+        # A slow read a moment ago does not explain why a worker is gone.
+        told = {
+            address: cause
+            for when, (address, died, cause) in dask_scheduler.get_events(causes.TOPIC)
+            if address in addresses and (died or (address in connected and when > asked - _FRESH_SECONDS))
+        }
+        patience = ANSWER_SECONDS if None in told.values() else _WORD_SECONDS
+        if all(told.get(address) for address in addresses) or time.time() > asked + patience:
+            break
+        await asyncio.sleep(0.05)
+    return {address: cause for address, cause in told.items() if cause}
 
 
 async def call_all(
@@ -78,7 +88,9 @@ async def call_all(
     dask_scheduler: Scheduler,
 ) -> dict[str, Any]:
     """Like `Client.run`, but one worker that is cut off cannot hold up the rest. Errors are returned."""
-    return await _gather({address: _run(dask_scheduler, address, function, *arguments) for address in addresses})
+    return await _gather(
+        {address: run_on_worker(dask_scheduler, address, function, *arguments) for address in addresses}
+    )
 
 
 async def _gather(calls: Mapping[str, Awaitable[Any]]) -> dict[str, Any]:
@@ -91,7 +103,7 @@ async def _offset(scheduler: Scheduler, address: str) -> Offset:
     offsets = []
     for _ in range(_PINGS):
         sent = time.monotonic_ns()
-        read = await _run(scheduler, address, time.monotonic_ns)
+        read = await run_on_worker(scheduler, address, time.monotonic_ns)
         half = (time.monotonic_ns() - sent) // 2
         offsets.append(Offset(read - sent - half, half))
     return min(offsets, key=lambda offset: offset.uncertainty_ns)
@@ -124,7 +136,9 @@ async def barrier(run: str, clocks: Mapping[str, str], dask_scheduler: Scheduler
     start_ns = now + _MARGIN_NS + 3 * (now - asked)
     released = await _gather(
         {
-            address: _run(dask_scheduler, address, worker_side.release, run, start_ns + offsets[clock].offset_ns)
+            address: run_on_worker(
+                dask_scheduler, address, worker_side.release, run, start_ns + offsets[clock].offset_ns
+            )
             for address, clock in clocks.items()
         }
     )

@@ -18,6 +18,8 @@ from distributed import Worker, get_worker
 from gguf_profile.agent.evidence import storage_bytes
 from gguf_profile.agent.messages import METRIC, Failure, Identity
 from gguf_profile.agent.session import Session
+from gguf_profile.cluster import causes
+from gguf_profile.dask_internals import has_task, load_of, set_metric
 from gguf_profile.errors import ProfileError, UsageError
 
 NODE_VARIABLE = "GGUF_PROFILE_NODE"
@@ -39,25 +41,29 @@ class Lease:
         self.step = ""
         self.thread: int | None = None
         self.steps_begun = 0
+        self._last_activity: int | None = None
 
     def pulse(self, worker: Worker) -> dict[str, Any]:
         """Rides on the heartbeat, so watching a run adds no traffic to a worker that is being timed."""
-        if self.task not in worker.state.tasks:
+        if not has_task(worker, self.task):
             worker.loop.add_callback(leave, self.run)
         replay = self.session.replay
         waiting = self.session.waiting or (replay and replay.held_up)
+        activity = time.monotonic_ns() if waiting else self._activity()
+        stuck, self._last_activity = self.step and activity == self._last_activity, activity
         return {
             "step": self.step,
             "bytes": replay.bytes_done if replay else 0,
             "total_bytes": replay.total_bytes if replay else 0,
-            "activity": time.monotonic_ns() if waiting else self._activity(),
+            "activity": activity,
+            "storage_waits": [tuple(wait) for wait in causes.storage_waits(os.getpid())] if stuck else [],
         }
 
     def _activity(self) -> int:
         """Grows while anything moves. One copy from a slow disk may take minutes, but it faults pages in."""
         replay = self.session.replay
         count = self.steps_begun + (replay.ops_done + replay.verified_bytes if replay else 0)
-        count += storage_bytes() or 0
+        count += self.session.filled_bytes + (storage_bytes() or 0)
         for thread in [self.thread, *(replay.thread_ids if replay else ())]:
             with contextlib.suppress(OSError):
                 fields = Path(f"/proc/self/task/{thread}/stat").read_text().rpartition(")")[2].split()
@@ -82,8 +88,7 @@ def identify(dask_worker: Worker) -> Identity | None:
     """None while the worker is still clearing up after the run before, which may yet end its process."""
     if _leases:
         return None
-    memory = dask_worker.memory_manager
-    fraction = memory.memory_pause_fraction or dask.config.get("distributed.worker.memory.terminate")
+    load = load_of(dask_worker)
     intervals = {
         name: parse_timedelta(dask.config.get(f"distributed.admin.{name}.interval"))
         for name in ("tick", "system-monitor")
@@ -92,8 +97,8 @@ def identify(dask_worker: Worker) -> Identity | None:
         "statistical profiler on": dask.config.get("distributed.worker.profile.enabled"),
         **{f"{name} every {seconds:g} s": seconds < 1 for name, seconds in intervals.items()},
         "MALLOC_TRIM_THRESHOLD_ set": "MALLOC_TRIM_THRESHOLD_" in os.environ,
-        f"{dask_worker.state.nthreads} threads": dask_worker.state.nthreads > 1,
-        "other tasks running": dask_worker.state.executing_count > 0,
+        f"{load.threads} threads": load.threads > 1,
+        "other tasks running": load.running_tasks > 0,
     }
     return Identity(
         host=os.environ.get(NODE_VARIABLE) or socket.gethostname(),
@@ -101,16 +106,18 @@ def identify(dask_worker: Worker) -> Identity | None:
         kernel=_kernel_id(),
         clock=clock_id(),
         ours=NODE_VARIABLE in os.environ,
-        memory_limit=int(memory.memory_limit * fraction) if memory.memory_limit and fraction else None,
+        memory_limit=load.memory_limit,
         disturbances=[setting for setting, present in disturbances.items() if present],
     )
 
 
-def enter(run: str) -> None:
+def enter(run: str, model: str | None) -> None:
     """The lease task."""
     worker = get_worker()
     _leases[run] = lease = Lease(worker, run, worker.get_current_task())
-    worker.metrics = {**worker.metrics, METRIC: lease.pulse}
+    set_metric(worker, METRIC, lease.pulse)
+    if NODE_VARIABLE in os.environ:
+        causes.note_model(model)
 
 
 def perform(run: str, step: str, method: Callable[..., object], *arguments: object) -> object:
@@ -145,8 +152,8 @@ def release(run: str, start_ns: int) -> None:
 async def leave(run: str) -> None:
     if (lease := _leases.get(run)) is None or lease.leaving:
         return
-    lease.leaving, worker = True, lease.worker
-    worker.metrics = {name: metric for name, metric in worker.metrics.items() if name != METRIC}
+    lease.leaving = True
+    set_metric(lease.worker, METRIC, None)
     lease.session.stop()
     try:
         if await asyncio.to_thread(lease.running.acquire, timeout=_CLOSE_SECONDS):

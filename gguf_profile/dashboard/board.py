@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from distributed.scheduler import WorkerState
+from dask.utils import key_split
 
 from gguf_profile.agent.messages import METRIC
+from gguf_profile.dask_internals import Heard
 from gguf_profile.units import format_seconds, format_size, three_digits
 
 _SILENT_SECONDS = 15
@@ -70,21 +71,21 @@ class Board:
     def finish(self, report: Callable[[], str]) -> None:
         self.report, self.over = report, True
 
-    def rows(self, workers: Mapping[str, WorkerState]) -> list[Row]:
+    def rows(self, workers: Mapping[str, Heard]) -> list[Row]:
         return [self._row(address, feed, workers.get(address)) for address, feed in self.feeds.items()]
 
-    def _row(self, address: str, feed: Feed, worker: WorkerState | None) -> Row:
+    def _row(self, address: str, feed: Feed, worker: Heard | None) -> Row:
         pulse = worker.metrics.get(METRIC, {}) if worker else {}
         doing, rate = pulse.get("step") or "waiting", None
         if worker is None:
             doing = "lost"
-        elif (silence := time.time() - worker.last_seen) > _SILENT_SECONDS + len(self.feeds) / 100:
+        elif (silence := time.time() - worker.at) > _SILENT_SECONDS + len(self.feeds) / 100:
             doing = f"silent for {silence:.0f} s"
-        elif address in self._running and pulse and worker.last_seen > self._begun:
+        elif address in self._running and pulse and worker.at > self._begun:
             # Until its load is under way, a worker still tells of the pass before.
             loading = doing.startswith("load") and pulse["bytes"] < feed.total_bytes
-            if loading or any(task.prefix.name.startswith("load") for task in worker.has_what):
-                rate = self._sample(address, worker.last_seen, pulse["bytes"], loading)
+            if loading or any(key_split(key).startswith("load") for key in worker.held_keys):
+                rate = self._sample(address, worker.at, pulse["bytes"], loading)
         size = self._samples[address].bytes if address in self._samples else None
         return Row(
             feed,

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gguf_profile.agent.evidence import link_facts
-from gguf_profile.agent.messages import Planned
+from gguf_profile.agent.messages import Failure, Planned
 from gguf_profile.agent.session import Session
 from gguf_profile.cluster import worker_side
 from gguf_profile.cluster.client_side import SchedulerLost
@@ -65,15 +65,23 @@ class Recorder:
             self.writer.update(notes=self._notes)
 
     def record(self, measured: Pass, repeat: int, turn: int, **facts: Any) -> None:
-        """Store a pass. Raises, once it is stored, if a worker was lost while its timings were fetched."""
+        """Store a pass. Raises, once it is stored, if a worker's timings could not be fetched."""
         if any(ended.timed_out for ended in measured.ended.values()):
             self.writer.update(sample=True)
-        lost: list[DeviceSlot] = []
+        lost: dict[str, object] = {}
         self.writer.write_pass(repeat, self._records(measured, {"turn": turn, **facts}, lost))
         if lost and not measured.error:
-            measured.fleet.raise_lost(slot.address for slot in lost)
+            # A worker that did not answer gives an OSError; any other error is the worker's own, or the scheduler's.
+            errors = {at: error for at, error in lost.items() if error and not isinstance(error, OSError)}
+            measured.fleet.raise_failures(
+                {
+                    at: Failure(f"its timings could not be fetched: {str(error) or repr(error)}")
+                    for at, error in errors.items()
+                }
+            )
+            measured.fleet.raise_lost(lost)
 
-    def _records(self, measured: Pass, common: Mapping[str, Any], lost: list[DeviceSlot]) -> Iterator[Record]:
+    def _records(self, measured: Pass, common: Mapping[str, Any], lost: dict[str, object]) -> Iterator[Record]:
         file_bytes = {
             node: range_bytes(
                 merge_ranges(measured.ended[at].ranges for at in by_worker(slots) if at in measured.ended)
@@ -94,7 +102,7 @@ class Recorder:
                     "status": Status.LOST,
                 }
                 if not isinstance(timed := timings.get(slot.address), Timings):
-                    lost.append(slot)
+                    lost[slot.address] = timed
                     yield Record(slot.device, facts)
                     continue
                 ended = measured.ended[slot.address]
@@ -129,6 +137,8 @@ def _device_row(deployment: Deployment, slot: DeviceSlot, planned: Planned, init
         "free_bytes": deployment.free_bytes(slot),
         "runtime_version": slot.survey.runtime_version,
         "init_ns": init_ns,
+        "whole_bytes": planned.whole.copied_bytes[slot.number],
+        "whole_file_bytes": planned.whole.file_bytes,
         "integrated": None if slot.survey.backend == "host" else slot.info.integrated,
         **deployment.opened[slot.address].facts,
     }

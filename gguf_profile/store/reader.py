@@ -14,6 +14,7 @@ from gguf_profile.output import FORMAT
 from gguf_profile.paths import local_path
 from gguf_profile.store.schema import FIXED_SIZES, FORMAT_VERSION, LAYOUT, MAX_OPS_PER_CHUNK
 from gguf_profile.store.zarr_internals import arrays_of, count_chunks, default_settings, dimensions_of, together
+from gguf_profile.surroundings import explain
 
 
 class Store:
@@ -62,8 +63,8 @@ class Store:
     async def _fetch(self, name: str, selection: Any) -> NDArray[Any]:
         try:
             return np.asarray(await self._array(name).async_array.getitem(selection))
-        except (ValueError, RuntimeError):
-            raise ValueError(f"a chunk of {name} is not as it was written") from None
+        except (ValueError, RuntimeError) as error:
+            raise ValueError(f"a chunk of {name} is not as it was written") from error
 
     def _unknown(self, name: str, selection: Any) -> NDArray[Any]:
         variable, dimensions = LAYOUT[name]
@@ -101,4 +102,4 @@ class Store:
         except PermissionError as error:
             raise ProfileError(f"Cannot read {self.path}: {error.strerror}. Check its permissions.") from None
         except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
-            raise ProfileError(f"{self.path} is damaged ({error}). Copy it again, whole.") from None
+            raise explain(error) or ProfileError(f"{self.path} is damaged ({error}). Copy it again, whole.") from None

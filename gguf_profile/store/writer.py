@@ -37,6 +37,7 @@ from gguf_profile.store.schema import (
 )
 from gguf_profile.store.summarize import summarize
 from gguf_profile.store.zarr_internals import arrays_of, count_chunks, default_settings, dimensions_of, together
+from gguf_profile.surroundings import explain
 from gguf_profile.text import printable, suggestion
 from gguf_profile.version import __version__
 
@@ -53,6 +54,7 @@ class Writer:
         ops_per_device: int,
     ) -> None:
         """Create an empty, incomplete store. `functions` names the codes of `function` from 1 on."""
+        _check_names(devices, DEVICE_VARIABLES)
         self.path = output.draft
         self._output = output
         self._devices = len(devices["host"])
@@ -235,6 +237,8 @@ class Writer:
                 yield
         except OSError as error:
             raise write_error(self.path, error) from None
+        except RuntimeError as error:
+            raise explain(error) or error from None
 
 
 def _check_names(names: Iterable[str], variables: Mapping[str, Variable]) -> None:

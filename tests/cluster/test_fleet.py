@@ -161,7 +161,7 @@ def test_killed_worker_is_named_and_rejoins(fabric, mid_pass, model, cli):
     run = mid_pass()
     os.kill(int(xr.open_zarr(cli.folder / "run.zarr").pid[1]), signal.SIGKILL)
     result = run.finish(1)
-    assert "device 1 (node2" in result.error
+    assert "GPU 0 (node2" in result.error
     assert_first_pass_alone_counts(result.json, [1])
     assert hosts(fabric.run(model.path, *ONE_PASS, "--devices", 2).json) == ["node1", "node2"]
 
@@ -171,7 +171,7 @@ def test_node_cut_off_is_named_and_rejoins(fabric, mid_pass, model):
     fabric.network.cut(2)
     try:
         result = run.finish(1, seconds=40)
-        assert "device 1 (node2" in result.error
+        assert "GPU 0 (node2" in result.error
         assert "silent" in result.error
         assert_first_pass_alone_counts(result.json, [1])
         without = fabric.run(model.path, "--cache", "warm", "--stall-timeout", "4s").json

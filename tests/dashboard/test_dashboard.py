@@ -1,20 +1,28 @@
 """The page in the Dask dashboard, in a real browser."""
 
+import functools
+import os
 import re
 import signal
 import sys
 import time
 import urllib.error
+import urllib.parse
 import urllib.request
 from types import SimpleNamespace
 
+import psutil
 import pytest
 from distributed import Client
+from distributed.dashboard.scheduler import applications
 from distributed.utils import key_split
 
 import gguf_profile
 from gguf_profile.agent.messages import METRIC
+from gguf_profile.cluster.launch import Keys, Launch, launched
 from gguf_profile.dashboard.board import Board, Feed
+from gguf_profile.dask_internals import Heard
+from gguf_profile.signals import Interrupt
 from tests.cluster.test_own_cluster import client, security, state  # noqa: F401
 from tests.support.browser import AS_TEXT, HOSTILE, browser  # noqa: F401
 from tests.support.commands import wait_until
@@ -49,7 +57,7 @@ def test_live_progress_then_the_result_which_stays(browser, cli, standin, sparse
     run = cli.start("run", model, "--cluster", "fleet", "--devices", 2, "--cache", "cold", "--repeats", 1)
     fast, slow = wait_until(lambda: (rows := browser.run(_ROWS)) and rows[1][4] and rows[0][3] and rows)
     assert (fast[1], fast[3]) == ("waiting", "8 MiB of 8 MiB")
-    assert slow[0].startswith("device 1") and slow[1].startswith("load") and slow[3] != fast[3]
+    assert slow[0].startswith("GPU 1") and slow[1].startswith("load") and slow[3] != fast[3]
     # The stand-in's 2 MB/s, which a busy machine can only lower.
     assert 0 < float(slow[4].removesuffix(" GB/s")) < 0.003
     assert "NO GPU IS BEING MEASURED" in browser.text and AS_TEXT.replace("/", "") in browser.text
@@ -65,6 +73,53 @@ def test_live_progress_then_the_result_which_stays(browser, cli, standin, sparse
     wait_until(lambda: "Pass 1 of 4" in get(url))
     killed.process.send_signal(signal.SIGKILL)
     wait_until(lambda: "INCOMPLETE" in get(url))
+
+
+def test_our_own_cluster_serves_only_what_leaves_the_workers_alone(browser, cli):  # noqa: F811
+    def count_requests(dask_worker):
+        def counted(name, handler):
+            return functools.wraps(handler)(lambda *a, **k: dask_worker.asked.append(name) or handler(*a, **k))
+
+        dask_worker.asked = []
+        dask_worker.handlers.update({name: counted(name, handler) for name, handler in dask_worker.handlers.items()})
+
+    launch = Launch(node="a", backend="host", dashboard="127.0.0.1:0")
+    with launched(
+        launch, cli.env | {"DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES": "['distributed.http.scheduler.api']"}
+    ) as launcher:
+        where = launcher.message(Interrupt())
+        root = where["dashboard"].removesuffix("gguf-profile")
+        with Client(where["address"], security=Keys(*where["keys"]).security(), set_as_default=False) as own:
+            ((address, pid),) = own.run(os.getpid).items()
+            listening = [one.laddr.port for one in psutil.Process(pid).net_connections() if one.status == "LISTEN"]
+            assert listening == [int(address.rpartition(":")[2])]
+
+            links = set(re.findall(r'<a href="([\w-]+)"', get(root)))
+            assert {"status", "workers", "tasks", "gguf-profile", "individual-task-stream"} <= links
+            own.run(count_requests)
+            for link in links:
+                assert set(re.findall(r'<a href="([\w-]+)"', get(root + link))) <= links
+            browser.open(root + "status")
+            wait_until(lambda: browser.run("return window.Bokeh?.documents[0]?.is_idle"))
+            browser.open("about:blank")
+
+            worker = urllib.parse.quote(address, safe="")
+            others = {name.lstrip("/") for name in applications} - links
+            assert {"hardware", "profile", "individual-profile"} <= others
+            others |= {
+                "hardware/ws",
+                "hardware/autoload.js",
+                "sitemap.json",
+                "metrics",
+                "eventstream",
+                "api/v1/get_workers",
+            }
+            others |= {"api/v1/retire_workers", "info/main/workers.html", f"proxy/{listening[0]}/127.0.0.1/status"}
+            for path in others | {f"info/{page}/{worker}.html" for page in ("call-stacks", "logs", "worker")}:
+                with pytest.raises(urllib.error.HTTPError, match="404") as refused:
+                    get(root + path)
+                assert b"cannot disturb a measurement" in refused.value.read()
+            assert own.run(lambda dask_worker: dask_worker.asked) == {address: ["run"]}
 
 
 def test_on_the_users_scheduler_the_page_is_linked_and_then_gone(browser, client, model, tmp_path):  # noqa: F811
@@ -108,9 +163,8 @@ def test_a_rate_needs_two_heartbeats_of_one_pass(monkeypatch):
 
     def seen(heard, gigabytes, step="load warm", ended=()):
         clock.now = max(clock.now, heard)
-        held = [SimpleNamespace(prefix=SimpleNamespace(name=name)) for name in ended]
         pulse = {"step": step, "bytes": gigabytes * 10**9}
-        worker = SimpleNamespace(last_seen=heard, metrics={METRIC: pulse}, has_what=held)
+        worker = Heard(heard, {METRIC: pulse}, ended)
         (row,) = board.rows({"w": worker})
         return row.percent, row.rate
 
@@ -118,7 +172,7 @@ def test_a_rate_needs_two_heartbeats_of_one_pass(monkeypatch):
     assert {seen(99, 7), seen(100.1, 8, step=""), seen(100.2, 8)} == {(0, "")}
     assert [seen(101, 0), seen(102, 2)] == [(0, ""), (25, "")]
     assert [seen(104, 6), seen(104, 6), seen(105, 6)] == [(75, "2.00 GB/s"), (75, "2.00 GB/s"), (75, "0 GB/s")]
-    assert seen(106, 8, step="", ended=["load-warm"]) == (100, "")
+    assert seen(106, 8, step="", ended=["load-warm-0123456789abcdef0123456789abcdef-7"]) == (100, "")
     board.end_pass("warm", True, {"w": (8 * 10**9, 5)})
     assert [(row.doing, row.last_pass) for row in board.rows({})] == [("lost", "warm: 5.00 s, 1.60 GB/s")]
 

@@ -1,12 +1,18 @@
 """Runs that go wrong once they have begun."""
 
 import os
+import shutil
 import signal
 import sys
 
 import pytest
 import xarray as xr
+from distributed import Client, LocalCluster
 
+import gguf_profile
+from gguf_profile.agent.session import Session
+from gguf_profile.cluster import causes
+from tests.cluster.test_own_cluster import LOOPBACK
 from tests.support.commands import wait_until
 from tests.support.standin import INIT_COPIES
 
@@ -25,8 +31,8 @@ def opened(cli, name="run.zarr"):
 def test_worker_that_dies_is_named_and_its_task_never_runs_again(cli, model, standin):
     env = standin.env(2, faults=f"die hipMemcpyWithStream 1 {in_second_pass(model)} 0")
     result = cli("run", model.path, "-o", "run.zarr", "--json", env=env, status=1)
-    assert result.error.startswith("device 1 (")
-    assert "died" in result.error
+    assert result.error.startswith("GPU 1 (")
+    assert "died of SIGKILL" in result.error
     data = opened(cli)
     assert data.status[1].values.tolist() == ["done", "lost"]
     assert data.duration_ns[1, 1].isnull().all()
@@ -43,7 +49,7 @@ def test_worker_that_dies_is_named_and_its_task_never_runs_again(cli, model, sta
 def test_copy_that_fails(cli, model, standin, status, words):
     env = standin.env(2, faults=f"fail hipMemcpyWithStream 0 {in_second_pass(model)} {status}")
     result = cli("run", model.path, "-o", "run.zarr", env=env, status=1)
-    assert "device 0" in result.error
+    assert "GPU 0" in result.error
     assert words in result.error
     assert "INCOMPLETE" in result.out
     data = opened(cli)
@@ -53,7 +59,7 @@ def test_copy_that_fails(cli, model, standin, status, words):
 def test_copy_that_hangs(cli, model, standin):
     env = standin.env(2, faults=f"hang hipMemcpyWithStream 1 {in_second_pass(model)} 0")
     result = cli("run", model.path, "-o", "run.zarr", "--stall-timeout", "3s", env=env, status=1)
-    assert result.error.startswith("device 1 (")
+    assert result.error.startswith("GPU 1 (")
     assert "no progress for 3 s" in result.error
     data = opened(cli)
     assert data.status[:, 1].values.tolist() == ["done", "cut short"]
@@ -63,6 +69,90 @@ def test_copy_that_hangs(cli, model, standin):
 def test_runtime_that_hangs_as_it_starts(cli, model, standin):
     env = standin.env(1, faults="hang hipGetDeviceCount -1 0 0")
     assert "made no progress for 2 s" in cli("run", model.path, "--stall-timeout", "2s", env=env, status=1).error
+
+
+COLD_PASS = ("--cache", "cold", "--repeats", 1)
+
+
+def bad_spot(model):
+    """Settings for slowfs that spare the header and the blocks of the fingerprint."""
+    start = model.files[0].bytes * 17 // 32
+    return start, {"fault_until": start + 4096}
+
+
+def test_read_error_through_a_mapping_names_the_file(cli, model, slow_storage):
+    start, spot = bad_spot(model)
+    path = slow_storage(model.path, fail_from=start, **spot)
+    error = cli("run", path, *COLD_PASS, status=1).error
+    assert "SIGBUS" in error and f"Part of {path} could not be read" in error and "OOM" not in error
+
+
+def test_what_a_death_is_put_down_to(model, slow_storage, tmp_path):
+    failing = slow_storage(model.path, fail_from=model.files[0].bytes // 2)
+    assert f"Cannot read {failing}: Input/output error" in causes.death(-signal.SIGBUS, str(failing))
+    os.truncate(cut := shutil.copy(model.path, tmp_path / "cut.gguf"), 1 << 20)
+    assert f"{cut} is truncated: it has 1,048,576 bytes" in causes.death(-signal.SIGBUS, str(cut))
+    assert "OOM" in causes.death(-signal.SIGKILL, str(cut))
+    assert "signal 11 (Segmentation fault)" in causes.death(-signal.SIGSEGV, str(cut))
+
+
+@pytest.mark.parametrize("holds_gil", [False, True])
+def test_read_that_hangs_names_the_file(cli, model, slow_storage, holds_gil):
+    start, spot = bad_spot(model)
+    path = slow_storage(model.path, hang_from=start, **spot)
+    env = {}
+    if holds_gil:
+        (cli.folder / "site").mkdir()
+        (cli.folder / "site/sitecustomize.py").write_text(
+            "import ctypes as c\n"
+            "c.memmove = c.PYFUNCTYPE(c.c_void_p, c.c_void_p, c.c_void_p, c.c_size_t)(c._memmove_addr)"
+        )
+        env = {"PYTHONPATH": os.pathsep.join([str(cli.folder / "site"), *sys.path])}
+    error = cli("run", path, *COLD_PASS, "--stall-timeout", "2s", env=env, status=1).error
+    assert f"a read of {path} hangs" in error and "network" not in error
+    # Without heartbeats, only the launcher can tell.
+    assert ("no progress" in error) != holds_gil
+
+
+def test_header_that_hangs_obeys_the_timeout_and_ctrl_c(cli, model, slow_storage):
+    path = slow_storage(model.path, hang_from=0)
+    for command in (gguf_profile.profile,):
+        with pytest.raises(gguf_profile.ProfileError, match=f"A read of {path} has hung for"):
+            command(path, stall_timeout="1s", output=cli.folder / "a.zarr")
+    inspect = cli.start("inspect", path)
+    wait_until(lambda: any(wait.file == str(path) for wait in causes.storage_waits(inspect.process.pid)))
+    inspect.process.send_signal(signal.SIGINT)
+    assert inspect.finish(1, 20).error == "Interrupted."
+
+
+def take_timings(session):
+    raise MemoryError("no room for the timings")
+
+
+def test_error_in_fetching_timings_is_the_error_and_a_broken_page_is_none(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(Session, "take_timings", take_timings)
+    monkeypatch.setattr("gguf_profile.dashboard.board.Board.__init__", lambda *_, **__: 1 / 0)
+    options = {"backend": "host", "cache": "warm", "repeats": 1, "output": tmp_path / "a.zarr"}
+    with (
+        LocalCluster(
+            n_workers=1, processes=False, protocol="tls", security=True, memory_limit=0, **LOOPBACK
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        pytest.raises(gguf_profile.IncompleteRun, match=r"its timings could not be fetched: .*no room for the timings"),
+    ):
+        gguf_profile.profile(model.path, client=client, **options)
+
+
+def test_too_few_processes_is_one_error(cli, model, cgroup):
+    prefix = cgroup("pids", ("pids.max", 9), ("pids.max", 9))
+    assert "pids.max" in cli.start("run", model.path, "--devices", 2, prefix=prefix).finish(1, 60).error
+
+
+@pytest.mark.parametrize("text", ["a: [", "distributed: {comm: {timeouts: {connect: soon}}}"])
+def test_broken_dask_settings_are_named(cli, model, text):
+    (cli.folder / "dask.yaml").write_text(text)
+    env = {"DASK_CONFIG": str(cli.folder / "dask.yaml")}
+    assert env["DASK_CONFIG"] in cli("run", model.path, env=env, status=1).error
 
 
 def test_slow_disk_does_not_trip_the_watchdog(cli, model, standin):

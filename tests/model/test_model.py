@@ -1,6 +1,7 @@
 """Reading models: against the gguf package, odd files, shards and limits."""
 
 import gzip
+import hashlib
 import itertools
 import json
 import os
@@ -200,6 +201,28 @@ def test_shards_that_do_not_belong_together(tmp_path):
     two.unlink()
     assert f"{two.name} is missing" in refusal(three)
     assert "NAME-00001-of-00003.gguf" in refusal(one.rename(tmp_path / "renamed.gguf"))
+
+
+def with_vocabulary(path, tokens=60_000):
+    words = b"".join(text(b"x" * (number % 23)) for number in range(tokens))
+    start = header(1, 1) + text(b"k") + struct.pack("<IIQ", 9, 8, tokens) + words + entry(b"a", (1 << 20,), 0, 0)
+    path.write_bytes(start + bytes(-len(start) % 32) + os.urandom(4 << 20))
+    return len(start)
+
+
+def test_header_of_many_windows_on_storage_that_cannot_be_mapped(slow_storage, tmp_path):
+    header_bytes = with_vocabulary(tmp_path / "m")
+    here, there = read_model(tmp_path / "m"), read_model(slow_storage(tmp_path / "m", direct_io=1))
+    assert here.tensors == there.tensors and there.files[0].header_bytes == header_bytes
+    data = (tmp_path / "m").read_bytes()
+    blocks = b"".join(data[: len(data) * sample // 16][-4096:] for sample in range(1, 17))
+    assert fingerprint(there) == hashlib.sha256(struct.pack("<Q", len(data)) + data[:header_bytes] + blocks).hexdigest()
+    assert "Input/output error. Check its storage" in refusal(slow_storage(tmp_path / "m", fail_from=200_000))
+
+
+def test_inspect_needs_no_address_space_for_the_file(cli, sparse_model):
+    prefix = ["prlimit", f"--as={1 << 30}"]
+    assert "8 GiB" in cli("inspect", sparse_model(8 << 30), prefix=prefix).out
 
 
 def test_fingerprint_follows_the_content(tmp_path):

@@ -11,7 +11,7 @@ import zarr
 from zarr.storage import LocalStore
 
 import gguf_profile
-from gguf_profile import ProfileError, export_run, import_trace, open_run
+from gguf_profile import ProfileError, Run, export_run, import_trace, open_run
 from gguf_profile.output import Output
 from gguf_profile.store import Phase, Record, Store, Writer, schema
 from tests.support.commands import ROOT
@@ -133,6 +133,8 @@ def test_variables_newer_than_a_store_read_as_unknown(tmp_path, monkeypatch):
 
 def test_the_writer_refuses_a_misspelled_name(tmp_path):
     path = tmp_path / "a.zarr"
+    with pytest.raises(ValueError, match=r"'numa_nod'.*numa_node"):
+        Writer(Output.choose(path, False, path), {}, {"host": ["a"], "numa_nod": [0]}, [], 2)
     writer = new_writer(path)
     with pytest.raises(ValueError, match=r"'major_fault'.*major_faults"):
         writer.write_pass(0, [record(0, [1], major_fault=1)])
@@ -170,6 +172,7 @@ def test_a_url_is_refused_wherever_a_path_is_taken(url, model, tmp_path, monkeyp
         lambda: gguf_profile.join_cluster(url),
         lambda: open_run(url),
         lambda: import_trace(url),
+        lambda: Run([]).write_html(url),
         lambda: export_run("a.zarr", url),
     ):
         with pytest.raises(ProfileError, match="is a URL"):

@@ -1,0 +1,14 @@
+"""The launcher's first lines, which answer its owner even where Dask cannot be imported."""
+
+import json
+
+from gguf_profile.cluster.launch import as_message
+
+
+def main() -> None:
+    try:
+        from gguf_profile.cluster import launcher
+    except Exception as error:
+        print(json.dumps(as_message(error)))
+    else:
+        launcher.main()
