@@ -17,8 +17,12 @@ def storage(session: Session, seconds: float, cpus: set[int], may_evict: bool, w
     return ceilings.storage_ceiling(session.model(), seconds, cpus, may_evict)
 
 
-def page_cache(session: Session, ranges: Ranges, seconds: float, cpus: set[int]) -> ceilings.Rate | None:
-    return ceilings.cache_ceiling(session.model(), ranges, seconds, cpus, available_ram().bytes)
+def page_cache(session: Session, ranges: Ranges, seconds: float, cpus: set[int], workers: int) -> list[ceilings.Rate]:
+    """`workers` share the `cpus` and the RAM."""
+    threads, room = -(-len(cpus) // workers), available_ram().bytes // workers
+    return ceilings.cache_rates(
+        session.model(), ranges, seconds, cpus, threads, room, lambda: session.await_start() / 1e9
+    )
 
 
 def links(session: Session, slots: dict[int, int], seconds: float) -> dict[int, LinkRates]:

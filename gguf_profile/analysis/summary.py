@@ -4,10 +4,28 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gguf_profile.analysis.account import Account, account_for
 from gguf_profile.analysis.differences import check_joinable
-from gguf_profile.analysis.findings import Case, Finding, diagnose, verdict
+from gguf_profile.analysis.findings import (
+    Bottleneck,
+    Case,
+    Finding,
+    diagnose,
+    find_bottleneck,
+    no_verdict,
+    ranked,
+    verdict,
+)
 from gguf_profile.analysis.tables.ceilings import Ceiling, ceiling_rates, list_ceilings
-from gguf_profile.analysis.tables.devices import DeviceRow, FleetRow, NodeRow, device_rows, fleet_rows, node_rows
+from gguf_profile.analysis.tables.devices import (
+    DeviceRow,
+    FleetRow,
+    NodeRow,
+    device_rows,
+    fleet_rows,
+    main_group,
+    node_rows,
+)
 from gguf_profile.analysis.tables.fits import Fit, list_fits
 from gguf_profile.analysis.tables.functions import FunctionRow, function_rows
 from gguf_profile.analysis.tables.loads import Load, Pass, list_passes, sum_up_loads
@@ -17,7 +35,6 @@ from gguf_profile.analysis.tables.stragglers import Straggler, find_stragglers
 from gguf_profile.analysis.tables.traced import TracedDevice, traced_devices
 from gguf_profile.analysis.tuning import Tuning, summarize_tuning
 from gguf_profile.errors import ProfileError
-from gguf_profile.ops import Kind
 from gguf_profile.store import Store
 
 
@@ -37,7 +54,9 @@ class Summary:
     trace: dict[str, Any] | None
     tuning: Tuning | None
     verdict: str
+    bottleneck: Bottleneck | None
     loads: list[Load]
+    accounts: list[Account]
     ceilings: list[Ceiling]
     fits: list[Fit]
     passes: list[Pass]
@@ -56,26 +75,29 @@ def summarize(stores: Sequence[Store]) -> Summary:
     join_notes = check_joinable(stores)
     cells, first = PassTable(stores), stores[0].attributes
     config = first.get("config") or {}
-    passes = list_passes(cells)
+    rates, beaten = ceiling_rates(cells)
+    passes = list_passes(cells, rates)
     devices = device_rows(cells)
     nodes = node_rows(cells, devices, config.get("schedule") == "solo")
     stragglers = find_stragglers(cells)
     notes = (
         [*_lane_notes(cells)] + [note for store in stores for note in store.attributes.get("notes", [])] + join_notes
     )
-    loads, rates = sum_up_loads(cells, passes), ceiling_rates(cells)
-    if len(stores) > 1 and not loads and all(store.attributes["complete"] for store in stores):
+    notes += [f"A pass beat the {kind} ceiling that was measured, so it is discarded." for kind in beaten]
+    loads = sum_up_loads(cells, passes)
+    if len(stores) > 1 and not loads and cells.holds_load and all(store.attributes["complete"] for store in stores):
         raise ProfileError(
             f"These runs have no kind of pass in common: some are only {' and some only '.join(cells.groups)}. "
             "Run them with the same --cache."
         )
     functions = function_rows(cells) if cells.imported else []
-    asynchronous = cells.queues or any(
-        (row.phase, row.kind) == ("load", "copy") and "Async" in row.function for row in functions
-    )
-    queued = asynchronous and not (cells["summary/device_total_ns"][:, Kind.COPY] > 0).any()
-    case = Case(cells, first, {load.cache: load for load in loads}, rates, stragglers, queued)
-    findings = diagnose(case)
+    slow = {device for one in stragglers if one.cache == main_group(cells) for device in one.devices}
+    accounts = [account_for(cells, rates, load, slow) for load in loads]
+    by_cache = {load.cache: load for load in loads}
+    slowest_first = sorted(accounts, key=lambda account: -account.seconds)
+    cases = [Case(cells, by_cache, rates, stragglers, account) for account in slowest_first]
+    findings = diagnose(cases)
+    bottleneck = find_bottleneck(cases[0], findings) if cases else None
     return Summary(
         stores=[str(store.path) for store in stores],
         backend=first.get("backend"),
@@ -90,17 +112,19 @@ def summarize(stores: Sequence[Store]) -> Summary:
         traced=traced_devices(cells) if cells.imported else [],
         functions=functions,
         tuning=summarize_tuning(stores[0]) if len(stores) == 1 else None,
-        verdict=verdict(case, findings),
+        verdict=verdict(cases[0], bottleneck, findings) if bottleneck else no_verdict(cells),
+        bottleneck=bottleneck,
+        accounts=accounts,
         loads=loads,
         ceilings=list_ceilings(cells, rates),
-        fits=list_fits(cells, queued),
+        fits=list_fits(cells),
         passes=passes,
         fleet=fleet_rows(cells, devices, nodes),
         nodes=nodes,
         devices=devices,
         operations=[] if cells.imported else operation_rows(cells),
         stragglers=stragglers,
-        findings=findings,
+        findings=ranked(findings, bottleneck),
         notes=list(dict.fromkeys(notes)),
     )
 

@@ -1,13 +1,14 @@
 """Measures every node's ceilings, after the timed passes and within a budget."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from gguf_profile.agent import probes
 from gguf_profile.agent.evidence import link_facts
 from gguf_profile.agent.messages import Planned
-from gguf_profile.ceilings import Rate
+from gguf_profile.ceilings import Rate, cache_ceiling
 from gguf_profile.ceilings.links import BUFFER_BYTES
 from gguf_profile.cluster.client_side import Arguments
 from gguf_profile.errors import ProfileError
@@ -20,7 +21,7 @@ from gguf_profile.store import Column
 # What the user is promised, and the part of it that is spent measuring. The rest is for messages and set-up.
 _PROMISED_SHARE, _PROMISED_SECONDS = 0.2, 2.0
 _SPENT, _MOST_SECONDS = 0.55, 12.0
-_LINKS, _CACHE, _STORAGE = 0.3, 0.15, 0.55
+_LINKS, _CACHE, _STORAGE = 0.28, 0.12, 0.6
 _MAX_TURN_SECONDS = 0.1
 _MIN_STORAGE_SECONDS = 0.15
 _COLUMNS = ("kind", "scope", "host", "device", "bytes", "seconds", "gb_per_s", "method", "link_gts", "link_width")
@@ -46,9 +47,7 @@ def measure_ceilings(
     }
     hosts = {slots[0].address: node for node, slots in nodes.items()}
     rows = list(_links(deployment, planned, _LINKS * seconds))
-    arguments = {address: (ranges[node], _CACHE * seconds, cpus[address]) for address, node in hosts.items()}
-    for address, rate in deployment.fleet.step("page cache ceiling", probes.page_cache, arguments).items():
-        rows += _row("cache", "alone", hosts[address], rate)
+    rows += _page_cache(deployment, planned, ranges, _CACHE * seconds)
     for scope, address, rate in _storage(deployment, cpus, _STORAGE * seconds, cold):
         rows += _row("storage", scope, hosts[address], rate)
     return {name: [row.get(name) for row in rows] for name in _COLUMNS}
@@ -80,6 +79,23 @@ def _links(deployment: Deployment, planned: Mapping[str, Planned], seconds: floa
         alone, together, link = measured[slot.address][slot.number]
         for scope, rate in (("alone", alone), ("together", together)):
             yield from _row("link", scope, slot.node, rate, device=slot.device, **link_facts("link", link))
+
+
+def _page_cache(
+    deployment: Deployment, planned: Mapping[str, Planned], ranges: Mapping[str, Ranges], seconds: float
+) -> Iterator[Row]:
+    """In all of a node's workers, each next to its device, since one process cannot fill its memory buses."""
+    workers = {node: list(by_worker(slots)) for node, slots in by_node(deployment.slots).items()}
+    arguments = {}
+    for node, addresses in workers.items():
+        near = {address: frozenset(deployment.opened[address].cpus) for address in addresses}
+        sharing = Counter(near.values())
+        for address, cpus in near.items():
+            own = planned[address].ranges if len(planned[address].ranges) else ranges[node]
+            arguments[address] = (own, seconds, set(cpus), sharing[cpus])
+    measured = _at_once(deployment, "page cache ceiling", probes.page_cache, arguments)
+    for node, addresses in workers.items():
+        yield from _row("cache", "alone", node, cache_ceiling([measured[address] for address in addresses]))
 
 
 def _storage(

@@ -11,7 +11,7 @@ from gguf_profile.units import format_seconds, format_size, three_digits
 COLUMNS = ("Tensors", "Copies", "Copied", "In calls", "Share", "Copy GB/s")
 NOT_BROKEN_DOWN = "no finished pass names its tensors. A trace does once it is imported with --model"
 SUMMED = "Times and bytes are summed over all devices and threads."
-QUEUED = "A copy that was only queued has no rate, and the wait for it may be booked to another row."
+QUEUED = "A copy that was only queued has no rate. The waits for such copies are shared out by their bytes."
 
 
 def figures(part: Part) -> list[str]:

@@ -28,6 +28,7 @@ def render(summary: Summary, charts: Charts) -> str:
 
     plots = Plots(summary, charts)
     figures: dict[str, Any] = {
+        "account": plots.account(),
         "timeline": plots.timeline(),
         "heat_map": plots.heat_map(),
         "rate_by_size": plots.rate_by_size(),
@@ -45,11 +46,17 @@ def render(summary: Summary, charts: Charts) -> str:
 
 def _fits(summary: Summary) -> list[str]:
     rows = [
-        [fit.device, fit.cache, shown(fit.latency_seconds, format_seconds), shown(fit.gb_per_s, three_digits)]
+        [
+            summary.devices[fit.device].label,
+            summary.devices[fit.device].host if len(summary.nodes) > 1 else "",
+            fit.cache,
+            shown(fit.latency_seconds, format_seconds),
+            shown(fit.gb_per_s, three_digits),
+        ]
         for fit in summary.fits
     ]
     known = any(fit.gb_per_s or fit.latency_seconds for fit in summary.fits)
-    return table("<<>>", [["Device", "Passes", "Fixed cost of a copy", "Then GB/s"], *rows]) if known else []
+    return table("<<<>>", [["Device", "Node", "Passes", "Fixed cost of a copy", "Then GB/s"], *rows]) if known else []
 
 
 def fragment(summary: Summary) -> str:

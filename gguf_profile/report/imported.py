@@ -26,15 +26,26 @@ _TIMED = (
 )
 
 
+def count_devices(summary: Summary, sharing: bool = True) -> str:
+    """Processes that share a GPU do not make it several."""
+    gpus = {
+        (one.host, one.pci_bus_id, one.ordinal) if one.ordinal is not None else one.device for one in summary.devices
+    }
+    shared = f" shared by {len(summary.devices)} processes" if sharing and len(gpus) < len(summary.devices) else ""
+    return counted(len(gpus), f"{summary.backend} device") + shared
+
+
 def heading(summary: Summary) -> list[str]:
     """Sentences that stand for the line on the model and the pattern."""
     trace, model = summary.trace or {}, summary.model
     names = list(dict.fromkeys(device.name for device in summary.devices if device.name))
-    what = f"{model['name']} ({format_size(model['tensor_bytes'])})" if model else "a load"
+    what = (
+        f"{model['name']} ({format_size(model['tensor_bytes'])})" if model else "a load" if summary.loads else "uploads"
+    )
     processes = _processes(summary)
     lines = [
         f"{listed([Path(file).name for file in trace['files']], 2)} ({trace['format']}): {what} onto "
-        f"{counted(len(summary.devices), f'{summary.backend} device')}{f' ({listed(names, 2)})' if names else ''}"
+        f"{count_devices(summary, sharing=False)}{f' ({listed(names, 2)})' if names else ''}"
         f"{f', by {processes:,} processes' if processes > 1 else ''}."
     ]
     if trace["cut_off"] and not any(
@@ -47,14 +58,14 @@ def heading(summary: Summary) -> list[str]:
 def sections(summary: Summary, width: int) -> list[list[str]]:
     """Blocks of lines that stand for the table of calls and for the line on what was timed."""
     trace = summary.trace or {}
-    texts = [*_patterns(summary, trace), _records(trace), *_lazy(trace), _TIMED]
+    texts = [*_patterns(summary, trace), _records(trace), *_lazy(trace), _TIMED if summary.loads else ""]
     remarks = [line for text in texts for line in paragraph(text, width)]
-    return [paragraph(_load(summary), width), _devices(summary), _functions(summary), remarks]
+    return [paragraph(_load(summary), width), _devices(summary) if summary.loads else [], _functions(summary), remarks]
 
 
 def _load(summary: Summary) -> str:
     if not summary.loads or (load := summary.loads[0]).seconds is None:
-        return "No load time: the import did not finish."
+        return "" if summary.complete else "No load time: the import did not finish."
     size = "bytes and rates are unknown, since the trace has no sizes"
     if load.bytes and load.delivered_gb_per_s:
         size = f"{format_size(load.bytes.median)}, {three_digits(load.delivered_gb_per_s.median)} GB/s"
@@ -97,7 +108,7 @@ def _functions(summary: Summary) -> list[str]:
         own = [row for row in summary.functions if row.phase == phase]
         kept = [row for index, row in enumerate(own) if index < most or row.kind == "copy"]
         for index, row in enumerate(kept):
-            rows.append(["" if index else title, row.function, *_figures(row, on_device)])
+            rows.append(["" if index or not summary.loads else title, row.function, *_figures(row, on_device)])
         if len(own) > len(kept):
             rows.append(["", f"{len(own) - len(kept):,} more in --json", *[""] * 6])
     return table("<<<>>>>>", [["", "Function", "", "Calls", "Bytes", "On host", "Longest", "On device"], *rows])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -12,6 +13,7 @@ from gguf_profile.text import printable
 
 T = TypeVar("T")
 UNKNOWN = "?"
+_BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:[nµm]?s|[KMGT]iB|GB/s)\b)")
 
 
 def table(align: str, rows: Iterable[Sequence[object]]) -> list[str]:
@@ -28,7 +30,10 @@ def table(align: str, rows: Iterable[Sequence[object]]) -> list[str]:
 
 
 def paragraph(text: str, width: int) -> list[str]:
-    return textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False)
+    """A number stays on the line of its unit."""
+    bound = _BEFORE_UNIT.sub("\0", printable(text))
+    lines = textwrap.wrap(bound, width, break_long_words=False, break_on_hyphens=False)
+    return [line.replace("\0", " ") for line in lines]
 
 
 def sections(*blocks: Sequence[str]) -> str:

@@ -11,11 +11,12 @@ from gguf_profile.analysis.tables.operations import folded
 from gguf_profile.report import imported, tuning
 from gguf_profile.report.layout import UNKNOWN, paragraph, sections, shown, table
 from gguf_profile.report.model import describe_settings
-from gguf_profile.text import counted, listed, spans
+from gguf_profile.text import counted, listed
 from gguf_profile.units import format_seconds, format_size, three_digits
 
 MAX_ROWS = 8
 MAX_FINDINGS = 2
+_SMALLEST_PART = 0.03
 
 
 def render(summary: Summary, width: int = 100, everything: bool = False) -> str:
@@ -24,7 +25,11 @@ def render(summary: Summary, width: int = 100, everything: bool = False) -> str:
         return tuning.render(summary, summary.tuning, heading(summary), width)
     return sections(
         [line for text in (summary.verdict, *heading(summary)) for line in paragraph(text, width)],
-        *(imported.sections(summary, width) if summary.source == "import" else _tables(summary, width, everything)),
+        *(
+            [account_lines(summary, width), *imported.sections(summary, width)]
+            if summary.source == "import"
+            else _tables(summary, width, everything)
+        ),
         _findings(summary, width, everything) + [line for text in _remarks(summary) for line in paragraph(text, width)],
     )
 
@@ -32,7 +37,25 @@ def render(summary: Summary, width: int = 100, everything: bool = False) -> str:
 def _tables(summary: Summary, width: int, everything: bool) -> list[list[str]]:
     places = _nodes(summary) if len(summary.nodes) > 1 and len(summary.devices) > MAX_ROWS else _devices(summary)
     ceilings = [line for text in ceiling_lines(summary) for line in paragraph(text, width)]
-    return [_loads(summary, width) + ceilings, places, _fleet(summary), _operations(summary, everything)]
+    return [
+        _loads(summary, width) + ceilings,
+        account_lines(summary, width),
+        places,
+        _fleet(summary),
+        _operations(summary, everything),
+    ]
+
+
+def account_lines(summary: Summary, width: int) -> list[str]:
+    lines = []
+    for account in summary.accounts:
+        large = [part for part in account.parts if part.seconds >= _SMALLEST_PART * account.seconds]
+        parts = [f"{part.label} {format_seconds(part.seconds)}" for part in large]
+        if small := account.parts[len(large) :]:
+            parts.append(f"the rest {format_seconds(sum(part.seconds for part in small))}")
+        kind = "" if summary.source == "import" else f"{account.cache} "
+        lines += paragraph(f"Where the {kind}{format_seconds(account.seconds)} went: {', '.join(parts)}.", width)
+    return lines
 
 
 def no_gpu_notice(backend: str | None, gpu_measured: bool | None) -> str | None:
@@ -53,8 +76,7 @@ def _subject(summary: Summary) -> str:
     how = f"a replay of an imported trace, {config['schedule']}" if "like" in config else describe_settings(config)
     how = "a tuning run" if summary.tuning else how
     return (
-        f"{what} onto {counted(len(summary.devices), f'{summary.backend} device')}"
-        f"{f' ({listed(names, 2)})' if names else ''} of {nodes}: {how}."
+        f"{what} onto {imported.count_devices(summary)}{f' ({listed(names, 2)})' if names else ''} of {nodes}: {how}."
     )
 
 
@@ -159,7 +181,7 @@ def _devices(summary: Summary) -> list[str]:
     gpus = summary.backend != "host"
     places = [
         [
-            str(device.device),
+            device.label.removeprefix("device "),
             device.host or UNKNOWN if len(summary.nodes) > 1 else "",
             device.pci_bus_id or UNKNOWN if gpus else "",
             shown(device.numa_node, str) if gpus else "",
@@ -177,7 +199,7 @@ def _nodes(summary: Summary) -> list[str]:
     groups = [row.cache for row in summary.fleet]
     nodes = [summary.nodes[index] for index in _slowest(summary.nodes, groups[-1] if groups else None)]
     title = "Node" if len(nodes) == len(summary.nodes) else "Slowest nodes"
-    places = [[title, "Devices"], *([node.host, spans(node.devices)] for node in nodes)]
+    places = [[title, "Devices"], *([node.host, str(len(node.devices))] for node in nodes)]
     rows = zip(places, _timings(nodes, groups), strict=True)
     return table("<<" + ">>" * len(groups), [[*place, *timing] for place, timing in rows])
 
@@ -193,7 +215,7 @@ def _fleet(summary: Summary) -> list[str]:
     for row in summary.fleet:
         device = summary.devices[row.slowest_device]
         where = ", ".join(filter(None, [device.host, device.pci_bus_id]))
-        rows.append([row.cache, "devices", *three(row.device_seconds), f"{device.device} ({where})"])
+        rows.append([row.cache, "devices", *three(row.device_seconds), f"{device.label} ({where})"])
         if len(summary.nodes) > 1:
             rows.append(["", "nodes", *three(row.node_seconds), row.slowest_node or UNKNOWN])
     return table("<<>>><", [["Fleet", "", "p50", "p95", "Max", "Slowest"], *rows])
@@ -223,32 +245,40 @@ def finding_stake(finding: Finding) -> str:
 
 def _findings(summary: Summary, width: int, everything: bool) -> list[str]:
     lines = []
-    shown_findings = summary.findings if everything else summary.findings[:MAX_FINDINGS]
+    # A slow device is news whatever else is slower.
+    straggler = next((finding for finding in summary.findings if finding.id == "straggler"), None)
+    shown_findings = [
+        one for rank, one in enumerate(summary.findings) if everything or rank < MAX_FINDINGS or one is straggler
+    ]
     for finding in shown_findings:
         stake = f", {finding_stake(finding)}".removesuffix(", ")
         advice = f" Next: {finding.advice}." if everything or finding.advice not in summary.verdict else ""
         first, *rest = paragraph(f"[{finding.id}{stake}] {finding.message}{advice}", width - 2)
         lines += [f"* {first}", *(f"  {line}" for line in rest)]
-    if more := list(dict.fromkeys(finding.id for finding in summary.findings[len(shown_findings) :])):
+    if more := list(dict.fromkeys(finding.id for finding in summary.findings if finding not in shown_findings)):
         lines += paragraph(f"* Also, in `report --all`: {', '.join(more)}.", width)
     return lines
+
+
+def _placed(summary: Summary, device: int) -> str:
+    row = summary.devices[device]
+    return f"{row.label} of {row.host}" if len(summary.nodes) > 1 else row.label
 
 
 def _remarks(summary: Summary) -> list[str]:
     remarks = []
     for one in [one for one in summary.passes if one.unfinished_devices][:MAX_FINDINGS]:
         why = "failed --verify" if one.verified is False else "did not finish it"
-        remarks.append(f"A {one.cache} pass does not count: device {spans(one.unfinished_devices)} {why}.")
+        who = listed([_placed(summary, device) for device in one.unfinished_devices], 4)
+        remarks.append(f"A {one.cache} pass does not count: {who} {why}.")
     if len(summary.stores) > 1:
         remarks.append(f"{len(summary.stores)} separate runs, joined: they did not contend with each other.")
     if summary.source == "import":
         return remarks + summary.notes
     verified = summary.passes and all(one.verified for one in summary.passes)
-    serial = summary.config.get("schedule") == "serial" and len(summary.devices) > 1
     closing = [
         *summary.notes,
         "Timed: from the common start to the last byte; not runtime start, KV cache or warm-up.",
-        "A device's time is that of its own calls." if serial else "",
         "Every byte read back equal to the file." if verified else "",
     ]
     return [*remarks, " ".join(filter(None, closing))]

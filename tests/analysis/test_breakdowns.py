@@ -131,3 +131,25 @@ def test_joined_runs_keep_their_devices_apart_and_the_slow_one_is_shown_close(tm
     assert charts_of(*paths, devices=[30, 2]).timelines[0].devices == [2, 30]
     with pytest.raises(gguf_profile.UsageError, match="from 0 to 31"):
         charts_of(*paths, devices=[32])
+
+
+def test_waits_are_shared_out_among_queued_copies(tmp_path):
+    """The small tensor took longer to queue, and the wait for the large one names no tensor."""
+    kinds = np.array([Kind.COPY, Kind.COPY, Kind.WAIT])
+    ops = in_turn([1e3, 9e3, 990e3], kind=kinds, function=QUEUE, tensor=[0, 1, np.nan], bytes=[9e6, 1e6, np.nan])
+    by_bytes = parts(scripted(tmp_path / "a.zarr", lambda *_: ops, tensors=TENSORS), "type")
+    assert {name: part.share for name, part in by_bytes.items()} == pytest.approx(
+        {"F16": 0.9, "Q4_K": 0.1, "no one tensor": 0}
+    )
+    timed = ops | {"device_duration_ns": [600e3, 400e3, np.nan]}
+    assert parts(scripted(tmp_path / "b.zarr", lambda *_: timed, tensors=TENSORS), "type")["F16"].seconds == 600e-6
+
+
+@pytest.mark.parametrize(
+    ("columns", "rate"),
+    [({"function": QUEUE, "duration_ns": 10.0, "device_duration_ns": 1e6}, 1), ({"lane": np.arange(8)}, 8)],
+)
+def test_copies_that_begin_together_show_no_rate_beyond_their_own(tmp_path, columns, rate):
+    ops = in_turn([1e6] * 8, start_ns=np.arange(8) * 10.0) | columns
+    (rates,) = charts_of(scripted(tmp_path / "a.zarr", lambda *_: ops)).load_rates
+    assert rates.max_gb_per_s.tolist() == pytest.approx([rate] * 40, rel=0.01)

@@ -1,13 +1,16 @@
 import os
+import threading
+import time
 
 import numpy as np
 import pytest
 import xarray as xr
 
 import gguf_profile
-from gguf_profile.ceilings import cache_ceiling, storage_ceiling
+from gguf_profile.ceilings import cache_ceiling, cache_rates, storage_ceiling
 from gguf_profile.storage import page_cache
 from tests.support.commands import COMMAND
+from tests.support.slowfs import Profile
 
 CPUS = os.sched_getaffinity(0)
 
@@ -34,15 +37,36 @@ def test_a_default_run_measures_them_after_its_passes(cli, model, standin):
     assert warm["bound"]["share"] == pytest.approx(model.tensor_bytes / 1e9 / rate / warm["seconds"])
 
 
-def test_no_ceilings(cli, model):
-    report = cli("run", model.path, "--no-ceilings", "--repeats", 1, "--json").json
-    assert report["ceilings"] == []
-    assert {one["bound"] for one in report["passes"]} == {None}
+def test_the_page_cache_is_measured_in_all_workers_at_once(model):
+    rates = cache_rates(model, np.array([[0, model.files[0].bytes]]), 0.06, CPUS, 1, 1 << 30, time.monotonic)
+    assert [rate.method for rate in rates] == ["read, 1 thread of 512 KiB", "mapped, 1 thread of 512 KiB"]
+    assert cache_ceiling([rates] * 3).gb_per_s == pytest.approx(3 * max(rate.gb_per_s for rate in rates))
+
+
+def test_a_spinning_disk_is_read_in_order(disk, slow_storage):
+    """Seeks of 50 ms, so that no load on this machine lets parallel readers win."""
+    path = slow_storage(gguf_profile.synthesize(disk / "seeks.gguf", "48MiB").path, Profile(100, 200, 50_000))
+    assert 0.14 < storage_ceiling(gguf_profile.read_model(path), 0.6, CPUS, may_evict=False).gb_per_s < 0.23
+
+
+def test_threads_that_cannot_start_end_the_ceiling_at_once(model, monkeypatch):
+    start, room = threading.Thread.start, iter(range(5))
+
+    def limited(thread):
+        if next(room, None) is None:
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    before = threading.active_count()
+    monkeypatch.setattr(threading.Thread, "start", limited)
+    with pytest.raises(gguf_profile.ProfileError, match="ulimit -u"):
+        storage_ceiling(model, 1, CPUS, may_evict=False)
+    assert threading.active_count() == before
 
 
 def test_storage_is_read_past_the_cache_and_leaves_it_alone(model):
     whole = np.array([[0, model.files[0].bytes]])
-    assert cache_ceiling(model, whole, 1, CPUS, 1 << 30).bytes == model.files[0].bytes
+    model.path.read_bytes()
     rate = storage_ceiling(model, 1, CPUS, may_evict=False)
     assert rate.method.startswith("direct")
     assert page_cache.resident_fraction(model, whole) == 1
@@ -74,4 +98,5 @@ def test_passes_stand_when_a_ceiling_cannot_be_measured(cli, model, standin):
     env = standin.env(2, faults="fail hipHostMalloc 1 0 2")
     report = cli("run", model.path, "--ceilings", "--repeats", 1, "--json", env=env).json
     assert (report["complete"], report["ceilings"]) == (True, [])
+    assert {one["bound"] for one in report["passes"]} == {None}
     assert any("ceilings were not measured: GPU 1" in note for note in report["notes"])

@@ -59,8 +59,8 @@ def test_a_thousand_devices_fit_and_one_stall_among_them_shows(opened, tmp_path)
     assert (tmp_path / "report.html").stat().st_size < 5e6
     assert blank(page, (*PLOTS, "fleet_timeline")) == []
     assert "Downsampled: 409,600 operations" in page.notes("fleet_timeline")
-    assert {"517 (node64)", "stalled", "200 ms"} <= set(page.hover("timeline", 0.2, 0))
-    assert "517 (node64)" in page.hover("heat_map", 64, 5)
+    assert {"device 517 (node64)", "stalled", "200 ms"} <= set(page.hover("timeline", 0.2, 0))
+    assert "device 517 (node64)" in page.hover("heat_map", 64, 5)
 
 
 def test_names_stay_text(opened, tmp_path):

@@ -99,3 +99,9 @@ def test_each_version_of_the_log(tmp_path, version):
     assert (totals(run), run.summary.devices[0].copy_seconds) == ([(2, 12_582_912)], 0.00105)
     assert run.summary.traced[0].ordinal == 1
     assert [(row.count, row.host_seconds) for row in run.summary.functions if row.kind == "alloc"] == [(1, 80e-6)]
+
+
+def test_a_step_of_decoding_is_no_load(tmp_path):
+    run = shared("kineto-vllm-decode.json.gz", tmp_path)
+    assert (totals(run), run.summary.loads) == ([(8, 27_428)], [])
+    assert run.summary.verdict.startswith("This trace holds no model load")

@@ -28,7 +28,8 @@ class Part:
     bytes: int | None
     """Uploaded."""
     seconds: float | None
-    """In every call made for these tensors: allocating, reading and copying."""
+    """In every call made for these tensors: allocating, reading and copying, and their share of the waits for
+    queued copies."""
     share: float | None
     """Of the time in all calls."""
     copy_gb_per_s: float | None
@@ -56,18 +57,33 @@ class BreakdownsBuilder:
         self._names: list[str] = tensors["name"].tolist() if tensors else []
         self._types: list[str] = tensors["type"].tolist() if tensors else []
         self._sums = np.zeros((5, 1 + len(self._names)))
+        self._queued = np.zeros((3, 1 + len(self._names)))
 
     def add(self, ops: Ops) -> None:
         copies = ops.kind == Kind.COPY
         terms = (None, copies, np.where(copies, ops.bytes, 0), ops.duration_ns, np.where(copies, ops.copy_ns, 0))
         for total, term in zip(self._sums, terms, strict=True):
             total += np.bincount(ops.tensor + 1, term, len(total))
+        queueing = np.where(ops.queued | (ops.kind == Kind.WAIT), ops.duration_ns, 0)
+        weights = (np.where(ops.queued, values, 0) for values in (ops.copy_ns, ops.bytes))
+        for total, term in zip(self._queued, (queueing, *weights), strict=True):
+            total += np.bincount(ops.tensor + 1, term, len(total))
+
+    def _share_out_waits(self) -> None:
+        """The time to queue a copy says nothing of it, so that and all the waits go to the queued copies in proportion
+        to their time on the device, or else to their bytes."""
+        queueing, on_device, sizes = self._queued
+        weights = sizes if np.isnan(on_device).any() else on_device
+        if weights.sum() > 0:
+            self._sums[3] += queueing.sum() * weights / weights.sum() - queueing
+            self._queued[:] = 0
 
     def result(self) -> list[Breakdown]:
         """Empty where no operation names a tensor."""
         used = np.flatnonzero(self._sums[0, 1:])
         if not len(used):
             return []
+        self._share_out_waits()
         named = [block_and_role(self._names[tensor]) for tensor in used]
         layers = [NO_LAYER if block is None else str(block) for block, _ in named]
         roles = [role.removesuffix(".weight") for _, role in named]

@@ -75,20 +75,19 @@ class LoadRatesBuilder:
         self._untimed: set[int] = set()
 
     def add(self, ops: Ops) -> None:
-        copies = ops.kind == Kind.COPY
-        devices, sizes, ends = ops.device[copies], ops.bytes[copies], (ops.start_ns + ops.copy_ns)[copies]
-        firsts = np.flatnonzero(np.diff(devices, prepend=-1)).tolist()
-        for first, stop in zip(firsts, [*firsts[1:], len(devices)], strict=False):
-            device, order = devices[first], first + np.argsort(ends[first:stop], kind="stable")
-            loaded = np.r_[self._bytes[device], sizes[order]].cumsum()
-            at_ns = np.maximum.accumulate(np.r_[self._ns[device], ends[order]])
-            self._bytes[device], self._ns[device] = loaded[-1], at_ns[-1]
-            if np.isnan(at_ns[-1] + loaded[-1]):
+        copies = ops.taken(ops.kind == Kind.COPY)
+        firsts = np.flatnonzero(np.diff(copies.device, prepend=-1)).tolist()
+        for first, stop in zip(firsts, [*firsts[1:], len(copies.device)], strict=False):
+            device, own = copies.device[first], copies.taken(first + np.argsort(copies.start_ns[first:stop]))
+            if device in self._untimed or np.isnan(own.start_ns + own.copy_ns + own.bytes).any():
                 self._untimed.add(device)
                 self._reached_ns[device] = np.nan
                 continue
+            at_ns, arrived = _course(own, self._ns[device])
+            loaded = self._bytes[device] + arrived
+            self._bytes[device], self._ns[device] = loaded[-1], at_ns[-1]
             passed = (self._marks[device] > loaded[0]) & (self._marks[device] <= loaded[-1])
-            self._reached_ns[device, passed] = np.interp(self._marks[device, passed], loaded, at_ns)
+            self._reached_ns[device, passed] = _first_reached(self._marks[device, passed], loaded, at_ns)
 
     def result(self) -> LoadRates:
         sizes, times = np.diff(self._marks), np.diff(self._reached_ns)
@@ -106,3 +105,26 @@ class LoadRatesBuilder:
             slowest_device=np.nan_to_num(rates, nan=np.inf).argmin(axis=0),
             untimed_devices=len(self._untimed),
         )
+
+
+def _course(copies: Ops, since_ns: float) -> tuple[Array, Array]:
+    """Instants, and the bytes that had arrived by each. Every copy moves at an even rate, beside any others."""
+    lasted = np.maximum(copies.copy_ns, 1)
+    ends = copies.start_ns + lasted
+    # A queued copy begins only when the one before it has ended.
+    in_queue = np.cumsum(lasted[copies.queued])
+    asked = np.maximum(copies.start_ns[copies.queued], since_ns)
+    ends[copies.queued] = in_queue + np.maximum.accumulate(asked - in_queue + lasted[copies.queued])
+    instants, changes = np.r_[ends - lasted, ends], np.r_[copies.bytes / lasted, -copies.bytes / lasted]
+    order = np.argsort(instants, kind="stable")
+    moved = np.r_[0, 0, np.cumsum(np.cumsum(changes[order])[:-1].clip(0) * np.diff(instants[order]))]
+    moved *= copies.bytes.sum() / (moved[-1] or 1)
+    moved[-1] = copies.bytes.sum()
+    return np.maximum.accumulate(np.r_[since_ns, instants[order]]), np.minimum(moved, moved[-1])
+
+
+def _first_reached(marks: Array, loaded: Array, at_ns: Array) -> Array:
+    """A pause that begins at a mark belongs to the slice after it."""
+    after = np.searchsorted(loaded, marks * (1 - 1e-12)).clip(1)
+    share = (marks - loaded[after - 1]) / (loaded[after] - loaded[after - 1])
+    return np.asarray(at_ns[after - 1] + share.clip(0, 1) * (at_ns[after] - at_ns[after - 1]))

@@ -62,7 +62,7 @@ class TimelineBuilder:
         if not drawn.any():
             return
         ops = ops if drawn.all() else ops.taken(drawn)
-        self._queued |= bool(((ops.kind == Kind.COPY) & (ops.copy_ns != ops.duration_ns)).any())
+        self._queued |= bool(ops.queued.any())
         ops = ops.taken(np.lexsort((ops.start_ns, ops.lane, ops.device)))
         pauses = np.r_[0, ops.start_ns[1:] - (ops.start_ns + ops.duration_ns)[:-1]].clip(0)
         cuts = np.r_[True, (np.diff(ops.device) != 0) | (np.diff(ops.lane) != 0)]

@@ -1,19 +1,23 @@
 """How each node's devices are attached. Nodes that are alike share one layout."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
-from gguf_profile.analysis.stats import finite_or_none, int_or_none
+from gguf_profile.analysis.stats import int_or_none
+from gguf_profile.analysis.tables.labels import device_gpus
+from gguf_profile.analysis.tables.links import device_links
 from gguf_profile.analysis.tables.pass_table import PassTable
 from gguf_profile.system.topology import Link
 
 
 class Attachment(NamedTuple):
+    """One GPU, however many processes fed it."""
+
     name: str
     pci_bus_id: str
+    ordinal: int | None
+    processes: int
     numa_node: int | None
     cpus: str
     slot: Link | None
@@ -29,26 +33,19 @@ class Layout:
 
 def layouts(cells: PassTable) -> list[Layout]:
     """The commonest first, and then the rarest, since those are the nodes to look at."""
-    seen = np.full((2, cells.device_count), np.nan)
-    capacity = np.nan_to_num(cells["link_gts"] * cells["link_width"])
-    for cell in np.argsort(capacity).tolist():
-        seen[:, cells.device[cell]] = cells["link_gts"][cell], cells["link_width"][cell]
-    names = ("name", "pci_bus_id", "numa_node", "cpus", "slot_link_gts", "slot_link_width")
-    columns = zip(*(cells.of_devices(name).tolist() for name in names), *seen.tolist(), strict=True)
+    gpus, links = device_gpus(cells), device_links(cells)
+    processes = Counter(gpus)
+    columns = zip(*(cells.of_devices(name).tolist() for name in ("name", "numa_node", "cpus")), strict=True)
     attached = [
-        Attachment(name, bus_id, int_or_none(numa), cpus, _link(*links[:2]), _link(*links[2:]))
-        for name, bus_id, numa, cpus, *links in columns
+        Attachment(name, gpu[1], gpu[2], processes[gpu], int_or_none(numa), cpus, link.slot, link.under_load)
+        for gpu, link, (name, numa, cpus) in zip(gpus, links, columns, strict=True)
     ]
     hosts = defaultdict(list)
     for host, devices in zip(cells.hosts, cells.devices_of_node, strict=True):
-        hosts[tuple(attached[device] for device in devices)].append(host)
+        hosts[tuple({gpus[device]: attached[device] for device in devices}.values())].append(host)
     *rest, commonest = sorted((Layout(own, list(devices)) for devices, own in hosts.items()), key=_count)
     return [commonest, *rest]
 
 
 def _count(layout: Layout) -> int:
     return len(layout.hosts)
-
-
-def _link(speed: float, lanes: float) -> Link | None:
-    return None if finite_or_none(speed * lanes) is None else Link(speed, int(lanes))

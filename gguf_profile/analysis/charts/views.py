@@ -9,7 +9,6 @@ import numpy as np
 
 from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.ops import Kind
-from gguf_profile.plan import queues_copies
 from gguf_profile.store import Phase, Status
 
 _VARIABLES = ("phase", "kind", "function", "lane", "start_ns", "duration_ns", "device_duration_ns", "bytes", "tensor")
@@ -37,6 +36,8 @@ class Ops(NamedTuple):
     """On the host or, where a trace has no host side, on the device."""
     copy_ns: Array
     """How long an upload's bytes took to arrive: unknown for one that was only queued, and for any other kind."""
+    queued: Array
+    """Whether it is an upload whose call returned before its bytes had arrived."""
     bytes: Array
     tensor: Array
     """-1 for none."""
@@ -70,7 +71,7 @@ def _ranked(cells: PassTable, mask: Array) -> list[list[int]]:
     members = np.flatnonzero(mask)
     repeats = np.unique(np.column_stack([cells.store, cells.repeat])[members], axis=0, return_inverse=True)[1].ravel()
     lasted = np.zeros(len(members))
-    np.fmax.at(lasted, repeats, cells.own_ns[members])
+    np.fmax.at(lasted, repeats, cells.ready_ns[members])
     by_device = defaultdict(list)
     for cell in members[np.lexsort((repeats, lasted[repeats]))].tolist():
         by_device[cells.device[cell]].append(cell)
@@ -81,7 +82,7 @@ def origins_ns(cells: PassTable) -> Array:
     """When each cell's clock starts. A traced program's processes had no common start, so each counts from its own."""
     if not cells.imported:
         return np.zeros(len(cells.device))
-    processes = np.column_stack([cells.pass_of, np.nan_to_num(cells.of_devices("pid"))[cells.device]])
+    processes = np.column_stack([cells.pass_of, cells.worker_of_device[cells.device]])
     process_of = np.unique(processes, axis=0, return_inverse=True)[1].ravel()
     began = np.full(len(process_of), np.inf)
     np.fmin.at(began, process_of, cells["start_lag_ns"])
@@ -95,8 +96,7 @@ def operations(cells: PassTable, view: View) -> Iterator[Ops]:
         wanted, origin_ns = np.zeros(store.device_count, bool), np.zeros(store.device_count)
         wanted[cells.row[own]] = True
         origin_ns[cells.row[own]] = origins_ns(cells)[own]
-        all_queued = queues_copies(store.attributes.get("config") or {}) and store.attributes["backend"] != "host"
-        queues = np.array([all_queued or "Async" in name.split("+")[-1] for name in store.function_names()])
+        queues = np.array([cells.queues or "Async" in name.split("+")[-1] for name in store.function_names()])
         for devices, (phases, *blocks) in store.op_blocks(_VARIABLES, repeat):
             kept = (phases == Phase.LOAD) & wanted[devices, None]
             counts = kept.sum(axis=1)
@@ -111,6 +111,7 @@ def operations(cells: PassTable, view: View) -> Iterator[Ops]:
                 start_ns=start - origin_ns[devices].repeat(counts),
                 duration_ns=duration,
                 copy_ns=np.where(kind == Kind.COPY, np.where(queues[function], on_device, duration), np.nan),
+                queued=(kind == Kind.COPY) & queues[function],
                 bytes=size,
                 tensor=np.where(np.isnan(tensor), -1, tensor).astype(np.int32),
             )

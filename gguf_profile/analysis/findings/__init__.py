@@ -1,45 +1,58 @@
 """Why a load took as long as it did. Each finding is a function of the case; docs/findings.md lists them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from gguf_profile.analysis.findings import calls, links, reading, trust, uneven
+from gguf_profile.analysis.findings import calls, cpus, links, reading, trust, uneven
 from gguf_profile.analysis.findings.case import Case, Finding
-from gguf_profile.analysis.findings.verdict import verdict
+from gguf_profile.analysis.findings.verdict import Bottleneck, find_bottleneck, no_verdict, verdict
 from gguf_profile.analysis.stats import finite_or_none
 
-__all__ = ["Case", "Finding", "diagnose", "verdict"]
+__all__ = ["Bottleneck", "Case", "Finding", "diagnose", "find_bottleneck", "no_verdict", "ranked", "verdict"]
 
+# Of those that explain the same part of the account, the verdict takes the first, so the particular come first.
 _CHECKS = (
     trust.not_representative,
     trust.noisy,
-    reading.storage_bound,
-    reading.slow_reading,
-    reading.shared_storage,
-    reading.cache_too_small,
-    links.pageable_slow,
     links.link_degraded,
     links.numa_remote,
-    links.contention,
     uneven.straggler,
     uneven.stalls,
     uneven.rate_decay,
-    calls.small_copies,
-    calls.alloc_bound,
+    reading.cache_too_small,
+    reading.shared_storage,
+    reading.storage_bound,
+    reading.slow_reading,
+    links.contention,
     calls.serial_devices,
+    calls.small_copies,
+    calls.slow_pinning,
+    calls.alloc_bound,
+    links.pageable_slow,
+    links.link_bound,
+    cpus.cpu_wait,
+    cpus.numa_balancing,
 )
 
 
-def diagnose(case: Case) -> list[Finding]:
-    """Ranked by the time at stake. Those whose cost is unknown come last."""
+def diagnose(cases: Sequence[Case]) -> list[Finding]:
+    """Each finding once, for the first of the cases in which it costs time."""
+    found: dict[tuple[object, ...], Finding] = {}
     # A figure that is unknown is NaN, and fails every comparison.
     with np.errstate(divide="ignore", invalid="ignore"):
-        found = [finding for check in _CHECKS for finding in check(case)] if case.cells.groups else []
-    plain = [
-        replace(
-            one, seconds=finite_or_none(one.seconds), evidence={k: finite_or_none(v) for k, v in one.evidence.items()}
-        )
-        for one in found
+        for finding in (one for check in _CHECKS for case in cases for one in check(case)):
+            key = (finding.id, finding.cause, *finding.devices)
+            if key not in found or (finding.seconds and not found[key].seconds):
+                found[key] = finding
+    return [
+        replace(one, evidence={name: finite_or_none(value) for name, value in one.evidence.items()})
+        for one in found.values()
     ]
-    return sorted(plain, key=lambda finding: -(finding.seconds or 0))
+
+
+def ranked(findings: Sequence[Finding], bottleneck: Bottleneck | None) -> list[Finding]:
+    """The verdict's first, then by what each could save. Those whose cost is unknown come last."""
+    first = bottleneck and bottleneck.finding
+    return sorted(findings, key=lambda finding: (finding is not first, -(finding.seconds or 0)))

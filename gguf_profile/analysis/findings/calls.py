@@ -1,102 +1,118 @@
 """Findings on how the loader calls the runtime."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
+from gguf_profile.analysis.account import Cause
+from gguf_profile.analysis.findings.advice import LOAD_MODE_FLAGS
 from gguf_profile.analysis.findings.case import Case, Finding
-from gguf_profile.analysis.stats import finite_or_none
 from gguf_profile.analysis.tables.overlap import took_turns
 from gguf_profile.ops import Kind
 from gguf_profile.text import counted
-from gguf_profile.units import KIB, MIB, format_seconds, format_size
+from gguf_profile.units import MIB, format_seconds, format_size
 
-_DOMINANT = 0.25
-_SMALL_BYTES = 64 * KIB
+_FEW_ALLOCATIONS = 8
+
+
+def _total(case: Case, name: str, kind: Kind) -> float:
+    """Of the worker and the pass that the account follows."""
+    return float(case.cells[f"summary/{name}"][case.worker, kind].sum())
 
 
 def small_copies(case: Case) -> Iterator[Finding]:
-    if case.queued or not case.storage_free:
+    if not (claim := case.claim(Cause.CALLS)).seconds:
         return
-    count = case.of_kind("count", Kind.COPY)
-    mean_bytes = case.bytes / count
-    latency = case.cells.by_device(case.cells["copy_latency_ns"], case.main) / 1e9
-    # Copies of one size give no fit. If they are small, what the link does not need for their bytes is fixed cost.
-    unfitted = (case.copy_seconds - np.nan_to_num(case.bytes / 1e9 / case.rates.link_alone)) / np.maximum(count, 1)
-    latency = np.where(np.isnan(latency) & (mean_bytes <= _SMALL_BYTES), unfitted, latency)
-    stake = np.minimum(count * latency, case.copy_seconds)
-    flagged = (stake > _DOMINANT * case.copy_seconds) & case.matters(
-        case.total_stake(np.nan_to_num(stake)), case.seconds(case.main) or np.nan
-    )
-    if not flagged.any() or case.singled_out(flagged):
-        return
-    worst, chunk = int(np.where(flagged, stake, 0).argmax()), case.config.get("chunk_size")
-    cut_small = chunk and chunk < 4 * MIB and mean_bytes[worst] > chunk / 2
-    if case.config.get("staging") == "pinned" and not cut_small:
-        return
+    count, chunk = _total(case, "count", Kind.COPY), case.config.get("chunk_size")
+    mean_bytes, each = _total(case, "bytes", Kind.COPY) / count, case.account.part(Cause.CALLS).seconds / count
+    if chunk and chunk < 4 * MIB and mean_bytes > chunk / 2:
+        advice = "copy in larger pieces: `--chunk-size 32MiB`"
+    elif case.cells.queues and case.llama:
+        advice = f"copy each tensor whole, with {LOAD_MODE_FLAGS['mmap']}"
+    elif case.cells.queues:
+        advice = "look for a slow runtime or driver, since these calls only queue their data"
+    else:
+        advice = "queue the copies without waiting for each, as `--pattern pipelined` does"
     yield Finding(
         "small-copies",
         [],
-        f"{counted(int(count[worst]), 'copy', 'copies')} of {format_size(mean_bytes[worst])} on average each cost "
-        f"{format_seconds(latency[worst])} whatever their size: {stake[worst] / case.copy_seconds[worst]:.0%} of the "
-        "time in copies.",
-        "copy in larger pieces: `--chunk-size 32MiB`"
-        if cut_small
-        else "queue the copies without waiting for each, as `--pattern pipelined` does",
+        f"{counted(int(count), 'copy', 'copies')} of {format_size(mean_bytes)} on average each cost "
+        f"{format_seconds(each)} whatever their size.",
+        advice,
         "the fixed cost of many copies",
-        case.total_stake(np.where(flagged, stake, 0)),
-        case.main,
-        evidence={"copies": count[worst], "mean_bytes": mean_bytes[worst], "latency_seconds": latency[worst]},
+        *claim,
+        evidence={"copies": count, "mean_bytes": mean_bytes, "latency_seconds": each},
+    )
+
+
+def pinning_seconds(case: Case) -> float:
+    """The part of the account's pinning that is in calls of its own, and not inside copies."""
+    return min(_total(case, "total_ns", Kind.PIN) / 1e9, case.account.part(Cause.PINNING).seconds)
+
+
+def slow_pinning(case: Case) -> Iterator[Finding]:
+    seconds, size = pinning_seconds(case), _total(case, "bytes", Kind.PIN)
+    if not (case.cells.on_gpus and (claim := case.claim(Cause.PINNING, most=seconds)).seconds):
+        return
+    if case.llama:
+        advice = f"load from the mapping, which needs no pinned buffers: {LOAD_MODE_FLAGS['mmap']}"
+    elif case.cells.imported:
+        advice = "pin a small ring of buffers once, and reuse it"
+    else:
+        advice = "pin less, with a smaller `--chunk-size` or fewer `--threads`; or nothing, with `--staging heap`"
+    yield Finding(
+        "slow-pinning",
+        [],
+        f"Pinning host memory took {format_seconds(seconds)}, in "
+        f"{counted(int(_total(case, 'count', Kind.PIN)), 'call')}{f' for {format_size(size)}' if size > 0 else ''}.",
+        advice,
+        "pinning host memory",
+        *claim,
+        evidence={"pinned_bytes": size, "seconds": seconds},
     )
 
 
 def alloc_bound(case: Case) -> Iterator[Finding]:
-    seconds, count = case.of_kind("total_ns", Kind.ALLOC) / 1e9, case.of_kind("count", Kind.ALLOC)
-    busy = case.load_seconds
-    flagged = (seconds > _DOMINANT * busy) & case.matters(seconds, busy) & ~case.crowded
-    if not (case.on_gpus and flagged.any()):
+    if not (case.cells.on_gpus and (claim := case.claim(Cause.ALLOCATING)).seconds):
         return
-    worst = int(np.where(flagged, seconds, 0).argmax())
-    many = count[worst] > 8
+    seconds, count = case.account.part(Cause.ALLOCATING).seconds, _total(case, "count", Kind.ALLOC)
+    by_device = case.cells.by_device(case.cells["summary/total_ns"][:, Kind.ALLOC], case.account.cache)
+    flagged = by_device > np.nanmax(by_device) / 2
     yield Finding(
         "alloc-bound",
         case.singled_out(flagged),
-        f"{counted(int(count[worst]), 'allocation')}{case.on(flagged)} took {format_seconds(seconds[worst])}, "
-        f"{seconds[worst] / busy[worst]:.0%} of the device's load.",
+        f"{counted(int(count), 'allocation')}{case.on(flagged)} took {format_seconds(seconds)}, "
+        f"{seconds / case.account.seconds:.0%} of the load.",
         "allocate one buffer for each device, as `--pattern llama.cpp` does"
-        if many
+        if count > _FEW_ALLOCATIONS * len(case.worker)
         else "keep the process alive between loads, since the driver is slow to hand out memory; and check dmesg",
         "allocating device memory",
-        case.total_stake(np.where(flagged, seconds, 0)),
-        case.main,
-        evidence={"allocations": count[worst], "seconds": seconds[worst]},
+        *claim,
+        evidence={"allocations": count, "seconds": seconds},
     )
 
 
 def serial_devices(case: Case) -> Iterator[Finding]:
-    cells, fed = case.cells, defaultdict(list)
-    if not (cells.imported or cells.serial):
-        return
-    for device in np.flatnonzero(case.copy_seconds > 0).tolist():
-        fed[int(cells.node_of_device[device]), finite_or_none(cells.of_devices("pid")[device])].append(device)
-    devices = max(fed.values(), key=lambda own: case.copy_seconds[own].sum() - case.copy_seconds[own].max(), default=[])
+    cells = case.cells
+    devices = [device for device in case.account.devices if case.copy_seconds[device] > 0]
     if len(devices) < 2:
         return
-    in_turn, one_thread = took_turns(cells, devices, case.queued) if cells.imported else (True, True)
     total, longest = float(case.copy_seconds[devices].sum()), float(case.copy_seconds[devices].max())
-    if in_turn and case.matters(total - longest, case.seconds(case.main) or 0):
+    copying = [Cause.LINK, Cause.CALLS] if cells.queues else [Cause.LINK, Cause.CALLS, Cause.PINNING]
+    if not (claim := case.claim(*copying, most=total - longest)).seconds:
+        return
+    in_turn, one_thread = took_turns(cells, devices, cells.only_queued) if cells.imported else (True, True)
+    if in_turn:
         yield Finding(
             "serial-devices",
             [],
-            f"One {'thread' if one_thread else 'process'} fed {len(devices)} {'GPUs' if case.on_gpus else 'devices'} "
+            f"One {'thread' if one_thread else 'process'} fed {len(devices)} {'GPUs' if cells.on_gpus else 'devices'} "
             f"in turn, with no overlap: their copies took {format_seconds(total)} in all, and the longest share "
             f"{format_seconds(longest)}.",
-            "feed each device from a thread of its own, which "
+            "in a loader of your own, feed each device from its own thread, which "
             + ("`run --like` with `--schedule together`" if cells.imported else "`--schedule together`")
             + " times",
             "loading the devices one after another",
-            total - longest,
-            case.main,
+            *claim._replace(part=Cause.LINK),
             evidence={"devices": len(devices), "total_seconds": total, "longest_seconds": longest},
         )

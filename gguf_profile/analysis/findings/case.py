@@ -3,18 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gguf_profile.analysis.account import Account, Cause
 from gguf_profile.analysis.stats import Floats
 from gguf_profile.analysis.tables.ceilings import Rates
 from gguf_profile.analysis.tables.devices import main_group
+from gguf_profile.analysis.tables.labels import name_devices
 from gguf_profile.analysis.tables.loads import Load
 from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.analysis.tables.stragglers import Straggler, crowded_nodes
 from gguf_profile.ops import Kind
-from gguf_profile.text import listed, spans
 
 TRIVIAL_SHARE, TRIVIAL_SECONDS = 0.1, 0.005
 """Less than this much of a load, or than this long, is not worth a finding."""
@@ -30,45 +31,76 @@ class Finding:
     advice: str
     cause: str
     """What limits the load, as it completes "limited by …"."""
-    seconds: float | None = None
-    """The time at stake, in a load of kind `cache`."""
     cache: str | None = None
+    part: Cause | None = None
+    """The part of the account that it explains, in the load of kind `cache`."""
+    seconds: float | None = None
+    """What following the advice could save there."""
     gain: str | None = "estimated"
-    """Whether following the advice was "measured" or "estimated" to save `seconds`. None: it saves no time."""
+    """Whether that was "measured" or "estimated". None: the advice saves no time."""
     evidence: dict[str, float | None] = field(default_factory=dict)
+
+
+class Claim(NamedTuple):
+    """A finding's hold on the account. With no `part`, it costs the median pass nothing that can be shown."""
+
+    cache: str
+    part: Cause | None = None
+    seconds: float | None = None
 
 
 @dataclass(frozen=True)
 class Case:
+    """One kind of load, with its account, in its run."""
+
     cells: PassTable
-    attributes: Mapping[str, Any]
     loads: Mapping[str, Load]
     rates: Rates
     stragglers: Sequence[Straggler]
-    queued: bool
-    """Whether copy calls returned before their data had moved, with no device-side time to go by."""
+    account: Account
+
+    @property
+    def attributes(self) -> Mapping[str, Any]:
+        return self.cells.stores[0].attributes
 
     @property
     def config(self) -> Mapping[str, Any]:
         return self.attributes.get("config") or {}
 
     @property
-    def on_gpus(self) -> bool:
-        return bool(self.attributes.get("backend") != "host")
-
-    @property
     def llama(self) -> bool:
         """Whether advice should speak in llama.cpp's flags."""
         return bool(self.config.get("pattern") == "llama.cpp")
 
+    @property
+    def load(self) -> Load:
+        return self.loads[self.account.cache]
+
+    @cached_property
+    def worker(self) -> Array:
+        """The cells that the account follows."""
+        members = self.cells.passes[self.account.pass_index]
+        return np.asarray(members[np.isin(self.cells.device[members], self.account.devices)])
+
+    def claim(self, *causes: Cause, most: float = np.inf) -> Claim:
+        """What removing these causes saves, or `most` if that is less. It is empty where that is trivial."""
+        parts = [self.account.part(cause) for cause in causes]
+        seconds = float(np.minimum(sum(part.gain_seconds for part in parts), most))
+        if not self.matters(seconds, self.account.seconds):
+            return Claim(self.account.cache)
+        return Claim(self.account.cache, max(parts, key=lambda part: part.seconds).cause, seconds)
+
+    def claim_for(self, devices: Sequence[int], *causes: Cause, most: float = np.inf) -> Claim:
+        """Devices cost a pass nothing unless it waited for one of them."""
+        return self.claim(*causes, most=most if set(devices) & set(self.account.devices) else 0)
+
+    def matters(self, seconds: Any, of: Any) -> Any:
+        """Works on numbers and on arrays. What is unknown does not matter."""
+        return (seconds >= TRIVIAL_SECONDS) & (seconds >= TRIVIAL_SHARE * of)
+
     @cached_property
     def main(self) -> str:
         return main_group(self.cells) or ""
-
-    @property
-    def storage_free(self) -> bool:
-        """Whether the main passes' copies had no storage to wait for, as far as can be told."""
-        return (self.main == "warm" and not self.bypasses_cache) or self.cells.imported
 
     @cached_property
     def crowded(self) -> Array:
@@ -77,18 +109,12 @@ class Case:
 
     @property
     def bypasses_cache(self) -> bool:
-        return "direct" in self.cells["source"][self.cells.group == "warm"].tolist()
+        """Whether the way of loading reads directly even when the model is cached."""
+        return bool(self.config.get("source") == "direct")
 
     def seconds(self, group: str) -> float | None:
         load = self.loads.get(group)
         return load.seconds.median if load and load.seconds else None
-
-    def warm_seconds(self, load: Load) -> float | None:
-        """The warm time for as many bytes as `load` had, which differ where a time limit ended the passes."""
-        warm = self.loads.get("warm")
-        if not (warm and warm.seconds and warm.bytes and load.bytes) or load is warm:
-            return None
-        return warm.seconds.median * load.bytes.median / warm.bytes.median
 
     def of_kind(self, name: str, *kinds: Kind) -> Floats:
         """By device: a summary variable's sum over some kinds, as the median of the main passes."""
@@ -99,36 +125,19 @@ class Case:
         return self.of_kind("bytes", Kind.COPY)
 
     @cached_property
-    def load_seconds(self) -> Floats:
-        return self.cells.by_device(self.cells.own_ns, self.main) / 1e9
-
-    @cached_property
     def copy_seconds(self) -> Floats:
         """By device: the time that its data took to move."""
-        waits = self.of_kind("total_ns", Kind.WAIT) if self.queued and self.cells.imported else 0
+        waits = self.of_kind("total_ns", Kind.WAIT) if self.cells.only_queued and self.cells.imported else 0
         return (self.cells.by_device(self.cells.copy_ns, self.main) + waits) / 1e9
-
-    def matters(self, seconds: Any, of: Any) -> Any:
-        """Works on numbers and on arrays. What is unknown does not matter."""
-        return (seconds >= TRIVIAL_SECONDS) & (seconds >= TRIVIAL_SHARE * of)
 
     def singled_out(self, flagged: Array) -> list[int]:
         """The flagged devices, unless they are so many that the finding is of the whole run."""
         devices: list[int] = np.flatnonzero(flagged).tolist()
-        return [] if len(devices) > np.count_nonzero(~np.isnan(self.load_seconds)) / 2 else devices
+        return [] if len(devices) > np.count_nonzero(~self.cells.idle) / 2 else devices
 
     def naming(self, devices: Sequence[int]) -> str:
-        if len(devices) > 1:
-            return f"devices {listed(spans(devices).split(','))}"
-        where = [self.cells.of_devices(name)[devices[0]] for name in ("host", "pci_bus_id")]
-        return f"device {devices[0]}" + (f" ({', '.join(filter(None, where))})" if any(where) else "")
+        return name_devices(self.cells, devices)
 
     def on(self, flagged: Array) -> str:
-        """Such as " on device 3", or nothing where the finding is of the whole run."""
+        """Such as " on GPU 3", or nothing where the finding is of the whole run."""
         return f" on {self.naming(devices)}" if (devices := self.singled_out(flagged)) else ""
-
-    def total_stake(self, by_device: Floats) -> float:
-        """Devices that take turns add up; of those that load at once, the worst counts."""
-        if self.cells.serial:
-            return float(np.bincount(self.cells.node_of_device, np.nan_to_num(by_device)).max())
-        return float(np.nanmax(by_device))

@@ -4,111 +4,109 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gguf_profile.analysis.account import Cause
+from gguf_profile.analysis.findings.advice import LOAD_MODE_FLAGS
 from gguf_profile.analysis.findings.case import Case, Finding
 from gguf_profile.analysis.stats import finite_or_none
-from gguf_profile.analysis.tables.loads import Load
+from gguf_profile.analysis.tables.ceilings import storage_rates
 from gguf_profile.text import listed
 from gguf_profile.units import MIB, format_seconds, format_size, three_digits
 
-NEAR_CEILING = 0.6
 _SHARED = 0.6
-_KEEP_CACHED = "keep the model in the page cache between loads (`vmtouch -l`), or put it on faster storage"
-
-
-def _reading(case: Case) -> Iterator[tuple[str, Load, float, float]]:
-    """Each kind of load that went to storage, with its time and its file rate."""
-    for group, load in case.loads.items():
-        stored = group in ("cold", "partial") or (load.bound and load.bound.ceiling == "storage")
-        if stored and load.seconds and load.file_gb_per_s:
-            yield group, load, load.seconds.median, load.file_gb_per_s.median
 
 
 def _filesystem(case: Case) -> str:
     return listed(sorted(set(case.cells.of_devices("filesystem").tolist()) - {""})) or "an unknown filesystem"
 
 
+def _rates(case: Case) -> tuple[float | None, float | None]:
+    """In GB/s: what the account's node took from storage over the whole pass, and its ceiling."""
+    cells, members = case.cells, case.cells.passes[case.account.pass_index]
+    ceiling = storage_rates(cells, case.rates, members)[members == case.worker[0]][0]
+    return finite_or_none(cells.uncached_bytes[case.worker[0]] / 1e9 / case.account.seconds), finite_or_none(ceiling)
+
+
+def _reads(case: Case, rate: float | None) -> str:
+    kind = case.account.cache.partition(",")[0].replace("partial", "partly cached")
+    if rate is None:
+        return f"A load from {_filesystem(case)}, whose cache cannot be seen,"
+    return f"A {kind} load reads {three_digits(rate)} GB/s from {_filesystem(case)}"
+
+
+def _saved_when_cached(case: Case) -> float | None:
+    """As the run measured it, for as many bytes, which differ where a time limit ended the passes."""
+    warm, load = case.loads.get("warm"), case.load
+    if case.bypasses_cache or not (warm and warm.seconds and warm.bytes and load.bytes) or load is warm:
+        return None
+    return case.account.seconds - warm.seconds.median * load.bytes.median / warm.bytes.median
+
+
 def storage_bound(case: Case) -> Iterator[Finding]:
-    for group, load, seconds, rate in _reading(case):
-        warm = case.warm_seconds(load)
-        # Direct reads bypass the cache, so their warm passes show nothing of what caching would save.
-        direct = case.bypasses_cache
-        stake = seconds - warm if warm and not direct else load.bound.seconds if load.bound else 0
-        near = load.bound and load.bound.ceiling == "storage" and load.bound.share >= NEAR_CEILING
-        if not case.matters(stake, seconds) or (load.bound and not near):
-            continue
-        message = f"A {group} load reads {three_digits(rate)} GB/s from {_filesystem(case)}"
-        if load.bound:
-            message += (
-                f", {load.bound.share:.0%} of the {three_digits(load.bound.gb_per_s)} GB/s that the storage gives."
-            )
-            cached = "-lm mmap" if case.llama else "--source buffered"
-            advice = f"read through the page cache with `{cached}`" if group == "warm" else _KEEP_CACHED
-        else:
-            message += (
-                f" and takes {format_seconds(stake)} longer than a warm one. The storage itself was not measured."
-            )
-            advice = f"{_KEEP_CACHED}; `--pattern pipelined --cache cold` tells slow storage from a slow way of reading"
-        yield Finding(
-            "storage-bound",
-            [],
-            message,
-            advice,
-            "the storage" if load.bound else "reading the file",
-            stake,
-            group,
-            "measured" if warm and not direct else "estimated",
-            {"file_gb_per_s": rate, "storage_gb_per_s": load.bound.gb_per_s if load.bound else None},
+    account, claim = case.account, case.claim(Cause.STORAGE, Cause.STORAGE_WAIT, most=case.account.storage_gain_seconds)
+    if claim.part != Cause.STORAGE:
+        return
+    (rate, ceiling), saved = _rates(case), _saved_when_cached(case)
+    if case.bypasses_cache:
+        cached = LOAD_MODE_FLAGS["mmap"] if case.llama else "`--source buffered`"
+        advice = f"put the model on faster storage; or let later loads come from the page cache, with {cached}"
+    else:
+        advice = "keep the model in the page cache between loads (`vmtouch -l`), or put it on faster storage"
+    if rate and ceiling:
+        message = f"{_reads(case, rate)}, {rate / ceiling:.0%} of the {three_digits(ceiling)} GB/s that it gives."
+    else:
+        message = (
+            f"{_reads(case, rate)}{' and' if rate else ''} spends "
+            f"{format_seconds(account.part(Cause.STORAGE).seconds)} on reading. The storage's own rate is unknown."
         )
+        advice += "; `--pattern pipelined --cache cold` tells slow storage from a slow way of reading"
+    measured = saved is not None and case.matters(saved, account.seconds)
+    yield Finding(
+        "storage-bound",
+        [],
+        message,
+        advice,
+        "the storage" if ceiling else "reading the file",
+        *(claim._replace(seconds=saved) if measured else claim),
+        gain="measured" if measured else "estimated",
+        evidence={"file_gb_per_s": rate, "storage_gb_per_s": ceiling},
+    )
 
 
 def slow_reading(case: Case) -> Iterator[Finding]:
     """The storage could give much more than the load took from it."""
-    cells = case.cells
-    for group, load, seconds, rate in _reading(case):
-        storage = finite_or_none(np.fmin.reduce(np.fmin(case.rates.storage_together, case.rates.storage_alone)))
-        if group == "warm" or not load.bound or not storage or rate >= NEAR_CEILING * storage:
-            continue
-        direct = case.bypasses_cache
-        stake = seconds - max(load.bound.seconds, 0 if direct else case.warm_seconds(load) or 0)
-        if not case.matters(stake, seconds):
-            continue
-        mask = cells.of_group(group)
-        mapped = "mmap" in cells["source"][mask].tolist()
-        faults = finite_or_none(
-            np.median(np.bincount(cells.pass_of[mask], cells["major_faults"][mask])[np.unique(cells.pass_of[mask])])
-        )
-        ahead = finite_or_none(np.fmin.reduce(cells.of_devices("read_ahead_bytes")))
-        message = (
-            f"A {group} load reads {three_digits(rate)} GB/s from {_filesystem(case)}, which gives parallel readers "
-            f"{three_digits(storage)}."
-        )
-        if mapped:
-            message += " The mapping is filled by page faults"
-            message += f", {faults:,.0f} of them major" if faults else ""
-            message += f", with {format_size(ahead)} of read-ahead." if ahead is not None else "."
-        if case.llama and case.config.get("load_mode") != "dio":
-            advice = "read with direct I/O: `-lm dio`"
-        elif case.config.get("pattern") == "pipelined":
-            advice = "search for a better `--threads`, `--chunk-size` and `--source` with `gguf-profile tune`"
-        else:
-            advice = "read ahead of the copies with several threads, as `--pattern pipelined` does"
-        if mapped and ahead is not None and ahead < MIB:
-            advice += "; or raise the filesystem's read_ahead_kb to 4096"
-        yield Finding(
-            "page-faults" if mapped else "slow-reads",
-            [],
-            message,
-            advice,
-            "reading the file through page faults" if mapped else "the way that the file is read",
-            stake,
-            group,
-            evidence={
-                "file_gb_per_s": rate,
-                "storage_gb_per_s": storage,
-                "major_faults": faults,
-                "read_ahead_bytes": ahead,
-            },
-        )
+    cells, (rate, ceiling) = case.cells, _rates(case)
+    if not ((claim := case.claim(Cause.STORAGE_WAIT)).seconds and ceiling):
+        return
+    mapped = cells["source"][case.worker[0]] == "mmap"
+    faults = finite_or_none(cells.node_total(cells["major_faults"])[case.worker[0]])
+    ahead = finite_or_none(cells.of_devices("read_ahead_bytes")[case.account.devices[0]])
+    message = f"{_reads(case, rate)}, which can give {three_digits(ceiling)}."
+    if mapped:
+        message += " The mapping is filled by page faults"
+        message += f", {faults:,.0f} of them major" if faults else ""
+        message += f", with {format_size(ahead)} of read-ahead." if ahead is not None else "."
+    if case.llama and mapped:
+        advice = f"read with direct I/O, with {LOAD_MODE_FLAGS['dio']}"
+    elif case.llama or case.config.get("pattern") == "pipelined" or (case.config.get("threads") or 1) > 1:
+        advice = "let `gguf-profile tune` search for a way of reading that suits this storage"
+    else:
+        advice = "read ahead of the copies with several threads, as `--pattern pipelined` does"
+    if not case.bypasses_cache and cells["source"][case.worker[0]] != "direct" and ahead is not None and ahead < MIB:
+        advice += "; or raise the filesystem's read_ahead_kb to 4096"
+    yield Finding(
+        "page-faults" if mapped else "slow-reads",
+        [],
+        message,
+        advice,
+        "reading the file through page faults" if mapped else "the way that the file is read",
+        *claim,
+        evidence={
+            "file_gb_per_s": rate,
+            "storage_gb_per_s": ceiling,
+            "major_faults": faults,
+            "read_ahead_bytes": ahead,
+        },
+    )
 
 
 def shared_storage(case: Case) -> Iterator[Finding]:
@@ -118,38 +116,34 @@ def shared_storage(case: Case) -> Iterator[Finding]:
     alone, together = (
         float(np.median(rates[both])) for rates in (case.rates.storage_alone, case.rates.storage_together)
     )
-    for group, load, seconds, _ in _reading(case):
-        stake = min(seconds, (load.file_bytes.median if load.file_bytes else 0) / 1e9 / together) * (
-            1 - together / alone
+    claim = case.claim(Cause.STORAGE, most=case.account.part(Cause.STORAGE).seconds * (1 - together / alone))
+    if together < _SHARED * alone and claim.seconds:
+        yield Finding(
+            "shared-storage",
+            [],
+            f"A node reads {three_digits(alone)} GB/s from {_filesystem(case)} alone, and {three_digits(together)} "
+            f"when all {len(case.cells.hosts)} read at once.",
+            "copy the model to each node's own disk, or stagger the loads, which `--schedule by-node` times",
+            "storage that the nodes share",
+            *claim,
+            evidence={"alone_gb_per_s": alone, "together_gb_per_s": together},
         )
-        if together < _SHARED * alone and case.matters(stake, seconds):
-            yield Finding(
-                "shared-storage",
-                [],
-                f"A node reads {three_digits(alone)} GB/s from {_filesystem(case)} alone, and {three_digits(together)} "
-                f"when all {len(case.cells.hosts)} read at once.",
-                "copy the model to each node's own disk, or stagger the loads, which `--schedule by-node` times",
-                "storage that the nodes share",
-                stake,
-                group,
-                evidence={"alone_gb_per_s": alone, "together_gb_per_s": together},
-            )
 
 
 def cache_too_small(case: Case) -> Iterator[Finding]:
-    cells = case.cells
+    cells, sample = case.cells, case.attributes.get("sample")
     model_bytes = (case.attributes.get("model") or {}).get("tensor_bytes", np.nan)
-    needed = np.full(len(cells.device), model_bytes) if case.attributes.get("sample") else cells["file_bytes"]
+    whole = np.nan_to_num(cells.of_devices("whole_file_bytes")[cells.device], nan=model_bytes)
+    needed = whole if sample else cells["file_bytes"]
     short = (cells["available_ram_bytes"] < needed) & cells.done
     # Pages that another cgroup brought in stay cached whatever this one's limit.
-    if not short.any() or (cells.groups == ["warm"] and not case.attributes.get("sample")):
+    if not short.any() or (cells.groups == ["warm"] and not sample) or case.bypasses_cache:
         return
     worst = np.flatnonzero(short)[cells["available_ram_bytes"][short].argmin()]
     room, limit = cells["available_ram_bytes"][worst], cells.of_devices("cgroup_limit_bytes")[cells.device[worst]]
     nodes = [cells.hosts[node] for node in np.unique(cells.node_of_device[cells.device[short]])]
     confined = limit < room + 2 * needed[worst]
-    cached = case.seconds("warm") or finite_or_none(needed[worst] / 1e9 / np.fmin.reduce(case.rates.cache_alone))
-    cold = case.seconds("cold")
+    claim = case.claim(Cause.STORAGE, Cause.STORAGE_WAIT, most=case.account.storage_gain_seconds)
     yield Finding(
         "cache-too-small",
         [],
@@ -157,11 +151,6 @@ def cache_too_small(case: Case) -> Iterator[Finding]:
         f"{f' under a cgroup limit of {format_size(limit)}' if confined else ''}, so every load goes to storage.",
         f"{'raise the memory limit' if confined else 'add or free RAM'} by {format_size(needed[worst] - room)} or more",
         "too little memory to cache the model",
-        max(0.0, cold - cached) if cold and cached else None,
-        "cold",
-        evidence={
-            "file_bytes": needed[worst],
-            "available_ram_bytes": room,
-            "cgroup_limit_bytes": finite_or_none(limit),
-        },
+        *claim,
+        evidence={"file_bytes": needed[worst], "available_ram_bytes": room, "cgroup_limit_bytes": limit},
     )

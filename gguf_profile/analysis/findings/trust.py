@@ -8,13 +8,12 @@ from gguf_profile.analysis.findings.case import Case, Finding
 from gguf_profile.text import counted, listed, parse_spans
 from gguf_profile.units import format_seconds, format_size
 
+SPARSE = "a sparse file's holes, which says nothing of a real load"
 _NOISY = 0.25
 
 
 def not_representative(case: Case) -> Iterator[Finding]:
     cells = case.cells
-    # All of the time is in doubt.
-    seconds, cache = max((case.seconds(group) or 0, group) for group in cells.groups)
     on_disk, size = cells.of_devices("model_disk_bytes"), (case.attributes.get("model") or {}).get("tensor_bytes", 0)
     if (on_disk < size / 2).any():
         least = float(np.nanmin(on_disk))
@@ -24,9 +23,7 @@ def not_representative(case: Case) -> Iterator[Finding]:
             f"The model's {format_size(size)} take {format_size(least)} on disk: the file is sparse or compressed, "
             "and its holes are read at the speed of memory.",
             "time a real model, or one from `gguf-profile synth`",
-            "a sparse file's holes, which says nothing of a real load",
-            seconds,
-            cache,
+            SPARSE,
             gain=None,
             evidence={"model_bytes": size, "disk_bytes": least},
         )
@@ -41,8 +38,6 @@ def not_representative(case: Case) -> Iterator[Finding]:
             "so the times include waiting for a CPU.",
             "give each device a core, or time them one by one with `--schedule solo`",
             "too few cores",
-            seconds,
-            cache,
             gain=None,
             evidence={"workers": len(own), "cores": cores},
         )
@@ -68,8 +63,7 @@ def noisy(case: Case) -> Iterator[Finding]:
                     if group == "cold" and case.config.get("cache") == "both"
                     else "`--repeats 10`"
                 ),
-                "something that changes from pass to pass",
-                (times.max - times.min) / 2,
+                f"something that changes from one {group} pass to the next",
                 group,
                 gain=None,
                 evidence={"min_seconds": times.min, "median_seconds": median, "max_seconds": times.max},

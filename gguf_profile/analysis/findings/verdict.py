@@ -1,47 +1,103 @@
-"""The report's opening: the time, what binds it, and the best next step."""
+"""The report's opening: the time, the largest part of it, and the best next step."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from gguf_profile.analysis.account import Cause, Part
 from gguf_profile.analysis.findings.case import Case, Finding
-from gguf_profile.units import format_seconds
+from gguf_profile.analysis.findings.trust import SPARSE
+from gguf_profile.analysis.tables.pass_table import PassTable
+from gguf_profile.units import format_seconds, format_size
 
-_CEILINGS = {
-    "storage": "the storage",
-    "cache": "the speed of memory",
-    "link": "the link to the GPU",
-    "links": "the links to the GPUs",
+_STATES = {
+    "cold": "from storage (cold)",
+    "warm": "from the page cache (warm)",
+    "partial": "partly cached",
+    "partial, meant cold": "partly cached after an eviction",
+    "partial, meant warm": "partly cached after a read",
 }
-_STATES = {"cold": "from storage (cold)", "warm": "from the page cache (warm)", "partial": "partly cached"}
+_LIMITING_SHARE = 0.4
 
 
-def verdict(case: Case, findings: Sequence[Finding]) -> str:
-    timed = {group: seconds for group in case.loads if (seconds := case.seconds(group))}
-    if not timed:
-        return "There is no load time, since not every device finished a pass."
-    states = _STATES | ({"warm": "with a warm cache, which it bypasses"} if case.bypasses_cache else {})
-    times = " and ".join(
-        format_seconds(seconds) + ("" if case.cells.imported else f" {states.get(group, f'with the cache {group}')}")
-        for group, seconds in timed.items()
+@dataclass(frozen=True)
+class Bottleneck:
+    """The largest part of the slowest kind of load, and the finding that explains it, if one does."""
+
+    cache: str
+    part: Part
+    finding: Finding | None
+
+
+def find_bottleneck(case: Case, findings: Sequence[Finding]) -> Bottleneck:
+    """`findings` have the particular before the general."""
+    part = case.account.parts[0]
+    explaining = (
+        finding
+        for finding in findings
+        if (finding.cache, finding.part) == (case.account.cache, part.cause)
+        and (finding.seconds or 0) >= part.gain_seconds / 2
     )
-    opening = f"{_subject(case)} takes {times}"
-    if top := next((finding for finding in findings if finding.seconds and finding.id != "noisy"), None):
-        which = f"; the {top.cache} one is" if len(timed) > 1 and top.gain else ","
-        gain = f" ({top.gain} gain: {'' if top.gain == 'measured' else 'up to '}{format_seconds(top.seconds or 0)})"
-        verb = "limited" if (top.seconds or 0) >= 0.4 * timed.get(top.cache or "", 0) else "slowed"
-        return f"{opening}{which} {verb} by {top.cause}. Next: {top.advice}{gain if top.gain else ''}."
-    slowest = max(timed, key=timed.__getitem__)
-    if (bound := case.loads[slowest].bound) is None:
-        return f"{opening}. No cause of delay stands out, {_without_ceilings(case)}."
-    limit = _CEILINGS[bound.ceiling if case.on_gpus or bound.ceiling == "storage" else "cache"]
-    room = timed[slowest] - bound.seconds
-    opening += f"; the {slowest} one reaches" if len(timed) > 1 else ", and reaches"
-    if not case.matters(room, 2 * timed[slowest]):
-        return f"{opening} {bound.share:.0%} of what {limit} allows. There is little to gain."
+    return Bottleneck(case.account.cache, part, next(explaining, None))
+
+
+def no_verdict(cells: PassTable) -> str:
+    if cells.holds_load:
+        return "There is no load time, since not every device finished a pass."
     return (
-        f"{opening} {bound.share:.0%} of what {limit} allows. Next: let `gguf-profile tune` search for a faster way "
-        f"(estimated gain: up to {format_seconds(room)})."
+        f"This trace holds no model load: its longest run of uploads moves {format_size(cells.copied_bytes.sum())}. "
+        "Next: trace the program from its start, before it loads the model."
+    )
+
+
+def verdict(case: Case, bottleneck: Bottleneck, findings: Sequence[Finding]) -> str:
+    timed = {group: seconds for group in case.loads if (seconds := case.seconds(group))}
+    times = " and ".join(f"{format_seconds(seconds)}{_state(case, group)}" for group, seconds in timed.items())
+    opening = f"{_no_cold_load(case)}{_subject(case)} takes {times}"
+    if doubt := next((one for one in findings if one.cause == SPARSE), None):
+        return f"{opening}, but that is the time of {doubt.cause}. Next: {doubt.advice}."
+    kind = bottleneck.cache if bottleneck.cache in ("cold", "warm") else "slowest"
+    which = f"; the {kind} one" if len(timed) > 1 else ", and"
+    part, top = bottleneck.part, bottleneck.finding
+    share = part.seconds / case.account.seconds
+    if top:
+        verb = "limited" if share >= _LIMITING_SHARE else "slowed most"
+        return f"{opening}{which} is {verb} by {top.cause}. {_next_step(top)}"
+    spent = f"has {share:.0%} of its time unexplained"
+    if part.cause != Cause.UNEXPLAINED:
+        spent = f"spends {share:.0%} of its time {'' if part.label.split()[0].endswith('ing') else 'on '}{part.label}"
+    others = [one for one in findings if one.cache == bottleneck.cache and one.seconds]
+    step = _next_step(max(others, key=lambda one: one.seconds or 0)) if others else _without_a_finding(case)
+    return f"{opening}{which} {spent}. {step}"
+
+
+def _state(case: Case, group: str) -> str:
+    if case.cells.imported:
+        return ""
+    if group == "warm" and case.bypasses_cache:
+        return " with a warm cache, which it bypasses"
+    return f" {_STATES.get(group, f'with the cache {group}')}"
+
+
+def _next_step(finding: Finding) -> str:
+    bound = "" if finding.gain == "measured" else "up to "
+    return f"Next: {finding.advice} ({finding.gain} gain: {bound}{format_seconds(finding.seconds or 0)})."
+
+
+def _no_cold_load(case: Case) -> str:
+    """Whoever asked for a cold load must not take a cached one's time for it."""
+    cells = case.cells
+    if "cold" in case.loads or case.config.get("cache") not in ("both", "cold"):
+        return ""
+    if reason := (case.attributes.get("left_out") or {}).get("cold"):
+        return f"No cold load could be measured: {reason.rstrip('.')}. "
+    if "partial, meant cold" not in case.loads:
+        return ""
+    partial = cells["intent"] == "cold"
+    return (
+        f"No cold load could be measured: up to {cells['resident_fraction'][partial].max():.0%} of the model stayed "
+        "in the page cache when evicted. Stop any server that has it mapped, or time a copy of the file. "
     )
 
 
@@ -50,18 +106,22 @@ def _subject(case: Case) -> str:
     words = ["The sample" if case.attributes.get("sample") else "The load"]
     if schedule in ("solo", "by-node") and cells.device_count > 1:
         words.append(f"of the slowest {'device' if schedule == 'solo' else 'node'} alone")
-    if cells.imported and len(np.unique(cells.of_devices("pid"))) > 1:
+    if cells.imported and len(np.unique(cells.worker_of_device)) > 1:
         words.append("of all the processes, from the first one's start,")
     if case.attributes.get("gpu_measured") is False:
-        words.append("onto stand-in devices" if case.on_gpus else "into RAM")
+        words.append("onto stand-in devices" if cells.on_gpus else "into RAM")
     return " ".join(words)
 
 
-def _without_ceilings(case: Case) -> str:
+def _without_a_finding(case: Case) -> str:
+    if bound := case.load.bound:
+        if not case.matters(room := case.account.seconds - bound.seconds, 2 * case.account.seconds):
+            return "There is little to gain."
+        return f"Next: let `gguf-profile tune` search for a faster way (estimated gain: up to {format_seconds(room)})."
     if case.cells.imported:
-        return "and `run --like` shows how fast this machine does it"
+        return "Next: `run --like` shows how fast this machine does it."
     if not case.attributes["complete"]:
-        return "but the run did not finish"
+        return "The run did not finish, so how fast it could be is unknown."
     if not case.config.get("ceilings"):
-        return "and a run without --no-ceilings shows how fast it could be"
-    return "and the ceiling that would show how fast it could be is unknown"
+        return "Next: a run without --no-ceilings shows how fast it could be."
+    return "The ceiling that would show how fast it could be is unknown."

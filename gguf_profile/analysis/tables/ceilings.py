@@ -8,6 +8,9 @@ import numpy as np
 from gguf_profile.analysis.stats import Floats, Spread, medians_by, spread
 from gguf_profile.analysis.tables.pass_table import Array, PassTable
 
+_NOISE = 1.15
+"""A ceiling that a pass beat by less than this is raised to that pass's rate. By more, it is discarded."""
+
 
 @dataclass(frozen=True)
 class Ceiling:
@@ -51,13 +54,53 @@ def ceiling_column(cells: PassTable, name: str, kind: str, scope: str) -> Floats
     return medians_by(np.concatenate(owners), np.concatenate(values), count)
 
 
-def ceiling_rates(cells: PassTable) -> Rates:
+def ceiling_rates(cells: PassTable) -> tuple[Rates, list[str]]:
+    """The ceilings that no pass beat, and the kinds of those that were discarded because one did."""
     rates = Rates(*(ceiling_column(cells, "gb_per_s", *field.split("_")) for field in Rates._fields))
     # What was reached beside others can be reached alone, so a lower figure there was only disturbed.
-    return rates._replace(
+    rates = rates._replace(
         storage_alone=np.maximum(rates.storage_alone, np.nan_to_num(rates.storage_together)),
         link_alone=np.maximum(rates.link_alone, np.nan_to_num(rates.link_together)),
     )
+    kept, beaten = [], []
+    for field, measured, reached in zip(Rates._fields, rates, _reached(cells, rates), strict=True):
+        wrong = reached > _NOISE * measured
+        kept.append(np.where(wrong, np.nan, np.maximum(measured, reached)))
+        if wrong.any():
+            beaten.append(field.split("_")[0])
+    return Rates(*kept), list(dict.fromkeys(beaten))
+
+
+def _reached(cells: PassTable, rates: Rates) -> Rates:
+    """The best rates of the passes themselves."""
+    node, nodes = cells.node_of_device[cells.device], len(cells.hosts)
+    ends = np.zeros(len(cells.device))
+    np.fmax.at(ends, cells.visit_of, cells["load_ns"])
+    node_ns = ends[cells.visit_of]
+    visits = np.bincount(cells.pass_of[np.unique(cells.visit_of, return_index=True)[1]])
+
+    def best(owner: Array, count: int, amounts: Array, ns: Array, counted: Array | bool = True) -> Floats:
+        found, mask = np.zeros(count), cells.done & (ns > 0) & counted
+        np.fmax.at(found, owner[mask], amounts[mask] / ns[mask])
+        return found
+
+    linked = _link_binds(cells)
+    side_by_side = linked & (cells.node_total(np.ones(len(node))) > 1)
+    delivered = best(node, nodes, cells.node_total(cells.copied_bytes), node_ns, side_by_side)
+    together = np.bincount(cells.node_of_device, np.nan_to_num(rates.link_together))
+    excess = np.divide(delivered, together, out=np.zeros(nodes), where=together > 0)
+    return Rates(
+        storage_alone=best(node, nodes, cells.uncached_bytes, node_ns),
+        storage_together=best(node, nodes, cells.uncached_bytes, node_ns, visits[cells.pass_of] > 1),
+        cache_alone=best(node, nodes, cells.from_cache_bytes, node_ns),
+        link_alone=best(cells.device, cells.device_count, cells.copied_bytes, cells["load_ns"], linked),
+        link_together=np.nan_to_num(rates.link_together) * excess[cells.node_of_device],
+    )
+
+
+def _link_binds(cells: PassTable, members: Array | slice = slice(None)) -> Array:
+    """On host the "link" was one thread's memmove for each device, which bounds no load of several threads."""
+    return np.asarray(cells.on_gpus | ~(cells["lane_count"][members] > 1))
 
 
 def list_ceilings(cells: PassTable, rates: Rates) -> list[Ceiling]:
@@ -70,31 +113,36 @@ def list_ceilings(cells: PassTable, rates: Rates) -> list[Ceiling]:
     return found
 
 
+def storage_rates(cells: PassTable, rates: Rates, members: Array) -> Floats:
+    nodes = cells.node_of_device[cells.device[members]]
+    alone, together = rates.storage_alone[nodes], rates.storage_together[nodes]
+    usual, other = (together, alone) if (nodes != nodes[0]).any() else (alone, np.full(len(nodes), np.nan))
+    return np.where(np.isnan(usual), other, usual)
+
+
+def storage_seconds(cells: PassTable, rates: Rates, members: Array) -> Floats:
+    """For each cell of a pass, the least time in which storage could give its node what was not cached."""
+    return np.asarray(cells.uncached_bytes[members] / 1e9 / storage_rates(cells, rates, members))
+
+
 def bound_of(cells: PassTable, rates: Rates, members: Array, seconds: float) -> Bound | None:
     """Each ceiling gives a time that the pass could not beat. The longest binds."""
     device, size = cells.device[members], cells.copied_bytes[members]
-    nodes, first, node = np.unique(cells.node_of_device[device], return_index=True, return_inverse=True)
-    file_bytes = cells["file_bytes"][members][first]
-    # Direct reads go to storage however warm the cache is.
-    read = np.minimum(file_bytes, np.bincount(node, np.nan_to_num(cells["storage_bytes"][members])))
-    uncached = np.fmax(read, file_bytes * (1 - cells["resident_fraction"][members][first]))
-    usual, other = (rates.storage_together, rates.storage_alone)[:: 1 if len(nodes) > 1 else -1]
-    storage = np.where(np.isnan(usual), other, usual)[nodes]
-    if np.isnan(storage[uncached > 0.1 * file_bytes]).any():
+    nodes, node = np.unique(cells.node_of_device[device], return_inverse=True)
+    storage = storage_rates(cells, rates, members)
+    if np.isnan(storage[cells.reads_storage[members]]).any():
         return None
     candidates = {
-        "storage": (uncached, storage),
-        "cache": (file_bytes - uncached, rates.cache_alone[nodes]),
-        "link": (size, rates.link_alone[device]),
+        "storage": (cells.uncached_bytes[members], storage),
+        "cache": (cells.from_cache_bytes[members], rates.cache_alone[nodes][node]),
     }
-    if len(device) > len(nodes):
-        candidates["links"] = (np.bincount(node, size), np.bincount(node, np.nan_to_num(rates.link_together[device])))
-    # On host the "link" was one thread's memmove for each device, which bounds no load of several threads.
-    if cells.stores[0].attributes.get("backend") == "host" and (cells["lane_count"][members] > 1).any():
-        candidates = {name: candidates[name] for name in ("storage", "cache")}
+    if _link_binds(cells, members).all():
+        candidates["link"] = (size, rates.link_alone[device])
+        if len(device) > len(nodes):
+            candidates["links"] = (np.bincount(node, size), np.bincount(node, rates.link_together[device]))
     bounds = []
     for name, (amounts, gb_per_s) in candidates.items():
-        least = np.divide(amounts / 1e9, gb_per_s, out=np.zeros(len(amounts)), where=gb_per_s > 0)
-        if (time := float(least[slowest := least.argmax()])) > 0:
+        least = np.divide(np.nan_to_num(amounts) / 1e9, gb_per_s, out=np.zeros(len(amounts)), where=gb_per_s > 0)
+        if (time := min(float(least[slowest := least.argmax()]), seconds)) > 0:
             bounds.append(Bound(name, float(gb_per_s[slowest]), time, time / seconds))
     return max(bounds, key=lambda bound: bound.seconds, default=None)

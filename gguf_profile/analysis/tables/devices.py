@@ -6,17 +6,20 @@ import numpy as np
 
 from gguf_profile.analysis.stats import Floats, Percentiles, finite_or_none, int_or_none, medians_by, percentiles
 from gguf_profile.analysis.tables.functions import whole_trace_copies
+from gguf_profile.analysis.tables.labels import device_labels
 from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.ops import Kind
 
 
 @dataclass(frozen=True)
 class Timing:
-    """Medians over `n` passes."""
+    """Medians over `n` passes. `seconds` run from the common start to the last byte, and `gb_per_s` is over those."""
 
     n: int
     seconds: float | None
     gb_per_s: float | None
+    own_gb_per_s: float | None
+    """Without the time that a device which shares a model or a thread spent on the node's set-up or on the others."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,9 @@ class DeviceRow:
     """`copies`, `bytes` and `copy_seconds` are medians over the passes of kind `cache`: warm, if there are any."""
 
     device: int
+    label: str
+    """What reports call it on its node, such as "GPU 3"."""
+    ordinal: int | None
     host: str | None
     name: str | None
     pci_bus_id: str | None
@@ -57,13 +63,12 @@ class FleetRow:
     slowest_node: str | None
 
 
-def _timings(owner: Array, seconds: Floats, delivered: Floats, count: int) -> list[Timing | None]:
+def _timings(owner: Array, seconds: Floats, own_seconds: Floats, delivered: Floats, count: int) -> list[Timing | None]:
     with np.errstate(divide="ignore", invalid="ignore"):
-        rates = medians_by(owner, delivered / seconds / 1e9, count).tolist()
-    columns = zip(
-        np.bincount(owner, minlength=count).tolist(), medians_by(owner, seconds, count).tolist(), rates, strict=True
-    )
-    return [Timing(n, finite_or_none(time), finite_or_none(rate)) if n else None for n, time, rate in columns]
+        figures = (seconds, delivered / seconds / 1e9, delivered / own_seconds / 1e9)
+    medians = np.column_stack([medians_by(owner, values, count) for values in figures]).tolist()
+    passes = np.bincount(owner, minlength=count).tolist()
+    return [Timing(n, *map(finite_or_none, row)) if n else None for n, row in zip(passes, medians, strict=True)]
 
 
 def main_group(cells: PassTable) -> str | None:
@@ -76,23 +81,30 @@ def device_rows(cells: PassTable) -> list[DeviceRow]:
     loads: list[dict[str, Timing]] = [{} for _ in range(count)]
     shown: list[str | None] = [None] * count
     copying = np.full((3, count), np.nan)
+    copy_ns = np.full(len(cells.device), np.nan) if cells.only_queued else cells.copy_ns
     for group in sorted(cells.groups, key=lambda name: name == main_group(cells)):
         mask = cells.of_group(group)
         device = cells.device[mask]
-        for number, timing in enumerate(_timings(device, cells.own_ns[mask] / 1e9, cells.copied_bytes[mask], count)):
+        timings = _timings(
+            device, cells.ready_ns[mask] / 1e9, cells.own_ns[mask] / 1e9, cells.copied_bytes[mask], count
+        )
+        for number, timing in enumerate(timings):
             if timing:
                 loads[number][group], shown[number] = timing, group
-        figures = (cells["summary/count"][:, Kind.COPY], cells.copied_bytes, cells.copy_ns)
+        figures = (cells["summary/count"][:, Kind.COPY], cells.copied_bytes, copy_ns)
         for row, values in zip(copying, figures, strict=True):
             row[device] = cells.by_device(values, group)[device]
     copying[:, cells.idle] = 0
     if cells.imported:
         copying = np.array(whole_trace_copies(cells))
-    names = ("host", "name", "pci_bus_id", "numa_node", "init_ns")
+    labels = device_labels(cells)
+    names = ("ordinal", "host", "name", "pci_bus_id", "numa_node", "init_ns")
     columns = zip(*(cells.of_devices(name).tolist() for name in names), *copying.tolist(), strict=True)
     return [
         DeviceRow(
             device=number,
+            label=labels[number],
+            ordinal=int_or_none(ordinal),
             host=host or None,
             name=name or None,
             pci_bus_id=bus_id or None,
@@ -101,10 +113,10 @@ def device_rows(cells: PassTable) -> list[DeviceRow]:
             cache=shown[number],
             copies=int_or_none(copies),
             bytes=int_or_none(size),
-            copy_seconds=finite_or_none(copy_ns / 1e9),
+            copy_seconds=finite_or_none(copying_ns / 1e9),
             loads=loads[number],
         )
-        for number, (host, name, bus_id, numa, init_ns, copies, size, copy_ns) in enumerate(columns)
+        for number, (ordinal, host, name, bus_id, numa, init_ns, copies, size, copying_ns) in enumerate(columns)
     ]
 
 
@@ -128,7 +140,7 @@ def node_rows(cells: PassTable, devices: list[DeviceRow], solo: bool) -> list[No
         # A visit counts only if every device that its run had on the node finished.
         intact = sizes == taken[visits[:, 0], visits[:, 1]]
         device_seconds = _seconds(devices, group)
-        timings = _timings(visits[intact, 0], seconds[intact], delivered[intact], len(nodes))
+        timings = _timings(visits[intact, 0], seconds[intact], seconds[intact], delivered[intact], len(nodes))
         for row, timing in zip(nodes, timings, strict=True):
             if timing and (found := percentiles(device_seconds[row.devices])):
                 row.loads[group], row.device_seconds[group] = timing, found

@@ -17,12 +17,15 @@ class Fit:
     gb_per_s: float | None
 
 
-def list_fits(cells: PassTable, queued: bool) -> list[Fit]:
-    """`queued`: copy calls returned before their data had moved, and no device-side time is known."""
+def list_fits(cells: PassTable) -> list[Fit]:
     if (group := main_group(cells)) is None:
         return []
     figures = (cells.by_device(cells[name], group).tolist() for name in ("copy_latency_ns", "copy_gb_per_s"))
     return [
-        Fit(device, group, *((None, None) if queued else (finite_or_none(latency / 1e9), finite_or_none(rate))))
+        Fit(
+            device,
+            group,
+            *((None, None) if cells.only_queued else (finite_or_none(latency / 1e9), finite_or_none(rate))),
+        )
         for device, (latency, rate) in enumerate(zip(*figures, strict=True))
     ]

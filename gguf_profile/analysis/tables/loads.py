@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gguf_profile.analysis.stats import Spread, finite_or_none, int_or_none, ratio, spread
-from gguf_profile.analysis.tables.ceilings import Bound, bound_of, ceiling_rates
-from gguf_profile.analysis.tables.pass_table import GROUPS, Array, PassTable, group_name
+from gguf_profile.analysis.tables.ceilings import Bound, Rates, bound_of
+from gguf_profile.analysis.tables.pass_table import GROUPS, PassTable, group_name
 from gguf_profile.store import Status
 
 
@@ -39,28 +39,26 @@ class Load:
     n: int
     passes: list[int]
     """Indexes into the run's passes."""
+    median_pass: int
+    """Of an even number, the faster of the middle two."""
     seconds: Spread | None
     bytes: Spread | None
     file_bytes: Spread | None
     file_gb_per_s: Spread | None
     delivered_gb_per_s: Spread | None
     bound: Bound | None
-    """That of the middle pass, as a share of the median time."""
+    """That of the median pass, as a share of the median time."""
 
 
-def _last_end_ns(cells: PassTable, members: Array) -> float:
-    """A device that the split gave nothing has no time."""
-    return float(cells["load_ns"][members[cells["op_count"][members] > 0]].max(initial=0) or "nan")
-
-
-def list_passes(cells: PassTable) -> list[Pass]:
-    passes, rates = [], ceiling_rates(cells)
-    for members in cells.passes:
+def list_passes(cells: PassTable, rates: Rates | None = None) -> list[Pass]:
+    """Without `rates`, no pass has a bound."""
+    passes = []
+    for members, lasted in zip(cells.passes, cells.pass_seconds, strict=True):
         first, statuses = members[0], set(cells["status"][members].tolist())
         status = next(state.value for state in (Status.LOST, Status.CUT_SHORT, Status.DONE) if state in statuses)
         lags = cells["start_lag_ns"][members[cells["op_count"][members] != 0]]
         verified = finite_or_none(cells["verified"][members].min())
-        seconds = finite_or_none(_last_end_ns(cells, members) / 1e9) if status == Status.DONE else None
+        seconds = finite_or_none(lasted) if status == Status.DONE else None
         passes.append(
             Pass(
                 cache=cells.pass_cache(members),
@@ -78,7 +76,7 @@ def list_passes(cells: PassTable) -> list[Pass]:
                 if cells.serial or len(lags) < 2
                 else finite_or_none((lags.max() - lags.min()) / 1e9),
                 verified=None if verified is None else bool(verified),
-                bound=bound_of(cells, rates, members, seconds) if seconds else None,
+                bound=bound_of(cells, rates, members, seconds) if seconds and rates else None,
             )
         )
     return passes
@@ -86,6 +84,8 @@ def list_passes(cells: PassTable) -> list[Pass]:
 
 def sum_up_loads(cells: PassTable, passes: list[Pass]) -> list[Load]:
     """Where devices took turns, or ran in separate runs, each round counts as the slowest of its passes."""
+    if not cells.holds_load:
+        return []
     cohorts: dict[str, dict[tuple[int, ...], list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, (members, one) in enumerate(zip(cells.passes, passes, strict=True)):
         if one.seconds is not None:
@@ -97,13 +97,15 @@ def sum_up_loads(cells: PassTable, passes: list[Pass]) -> list[Load]:
         rounds = zip(*cohorts[group].values(), strict=False)
         indexes = [max(candidates, key=lambda index: passes[index].seconds or 0) for candidates in rounds]
         chosen = [passes[index] for index in indexes]
-        middle = sorted(chosen, key=lambda one: one.seconds or 0)[len(chosen) // 2].bound
+        median_pass = sorted(indexes, key=lambda index: passes[index].seconds or 0)[(len(indexes) - 1) // 2]
+        middle = passes[median_pass].bound
         times = spread([one.seconds for one in chosen])
         loads.append(
             Load(
                 cache=group,
                 n=len(chosen),
                 passes=indexes,
+                median_pass=median_pass,
                 seconds=times,
                 bound=replace(middle, share=middle.seconds / times.median) if middle and times else None,
                 bytes=spread([one.bytes for one in chosen]),

@@ -13,9 +13,12 @@ from gguf_profile.errors import ProfileError
 from gguf_profile.ops import Kind
 from gguf_profile.plan import queues_copies
 from gguf_profile.storage.page_cache import common_label
-from gguf_profile.store import Status, Store
+from gguf_profile.store import Phase, Status, Store
+from gguf_profile.units import MIB
 
 Array = NDArray[Any]
+LEAST_LOAD_BYTES = MIB
+"""No model is smaller, and the inputs of a step of inference are far smaller."""
 GROUPS = (
     "cold",
     "partial, meant cold",
@@ -117,22 +120,110 @@ class PassTable:
         return bool((self.stores[0].attributes.get("config") or {}).get("schedule") == "serial")
 
     @cached_property
+    def on_gpus(self) -> bool:
+        """Whether the devices were GPUs or stand-ins for them, and not RAM."""
+        return bool(self.stores[0].attributes.get("backend") != "host")
+
+    @cached_property
+    def shares_ring(self) -> bool:
+        """Whether a node's workers read for each other, and so kept in step."""
+        config = self.stores[0].attributes.get("config") or {}
+        replicas = config.get("split_mode") == "replicate" and config.get("schedule") in ("together", "by-node")
+        return replicas and config.get("pattern") == "pipelined" and config.get("staging") != "none"
+
+    @cached_property
+    def holds_load(self) -> bool:
+        """False for a trace whose uploads are too few to be a model's weights."""
+        return not (self.imported and self.copied_bytes.sum() < LEAST_LOAD_BYTES * len(self.stores))
+
+    @cached_property
+    def worker_of_device(self) -> Array:
+        """Devices that one process fed have the same number."""
+        if not (self.serial or self.imported):
+            return np.arange(self.device_count)
+        keys = np.column_stack([self.node_of_device, np.nan_to_num(self.of_devices("pid"))])
+        return np.asarray(np.unique(keys, axis=0, return_inverse=True)[1].ravel())
+
+    @cached_property
+    def pass_seconds(self) -> list[float]:
+        """By pass: from the common start to the end of its last device. One that the split gave nothing has none."""
+        ends = np.where(self["op_count"] > 0, self["load_ns"], 0)
+        return [float(ends[members].max() / 1e9 or np.nan) for members in self.passes]
+
+    @cached_property
+    def visit_of(self) -> Array:
+        """A visit is one node's part in one pass."""
+        keys = self.pass_of * len(self.hosts) + self.node_of_device[self.device]
+        return np.asarray(np.unique(keys, return_inverse=True)[1])
+
+    def node_total(self, values: Array) -> Array:
+        """For each cell, the sum over its visit. What is unknown adds nothing."""
+        return np.asarray(np.bincount(self.visit_of, np.nan_to_num(values))[self.visit_of])
+
+    @cached_property
+    def uncached_bytes(self) -> Array:
+        """Those that the cell's node had to get from storage. Direct reads go there however warm the cache is."""
+        size = self["file_bytes"]
+        counted = np.minimum(size, self.node_total(self["storage_bytes"]))
+        missing = size * (1 - self["resident_fraction"])
+        return np.where(self["source"] == "direct", size, np.where(counted > 0, np.fmax(counted, missing), missing))
+
+    @cached_property
+    def reads_storage(self) -> Array:
+        """Whether the cell may have waited for storage. A trace does not show it."""
+        evicted = self.uncached_bytes > 0.1 * self["file_bytes"]
+        return np.asarray((not self.imported) & ((self["cache"] != "warm") | evicted))
+
+    @cached_property
+    def cpu_copied_bytes(self) -> Array:
+        """Those that a CPU copied out of the file. A GPU takes a mapping's pages where they lie."""
+        read = self["summary/bytes"][:, Kind.READ]
+        return np.where((read > 0) | self.on_gpus, read, self.copied_bytes)
+
+    @cached_property
+    def from_cache_bytes(self) -> Array:
+        """Of those, what the cell's whole node found in the page cache."""
+        size = self["file_bytes"]
+        cached = 1 - np.divide(self.uncached_bytes, size, out=np.full(len(size), np.nan), where=size > 0)
+        return np.asarray(self.node_total(self.cpu_copied_bytes) * cached)
+
+    @cached_property
+    def ready_ns(self) -> Array:
+        """Until the device had its last byte. A traced program's processes each count from their own start."""
+        if self.imported:
+            return np.asarray(self["load_ns"] - self["start_lag_ns"])
+        # The host's tensors are read last, and booked to the first device.
+        arrived = self["summary/reached_ns"][:, -1] + self["summary/total_ns"][:, Kind.WAIT]
+        return np.asarray(np.where(self._read_for_others, np.fmin(self["load_ns"], arrived), self["load_ns"]))
+
+    @cached_property
+    def _read_for_others(self) -> Array:
+        return np.asarray(self["summary/bytes"][:, Kind.READ] > self.copied_bytes)
+
+    @cached_property
     def own_ns(self) -> Array:
-        """A device's own time. A traced program's processes had no common start, so each counts from its own.
-        Under `serial` a device mostly waits for the others, so only its own calls count, less those for the node."""
-        if self.serial:
-            totals = self["summary/total_ns"]
-            opening = totals[:, [Kind.OPEN, Kind.MAP]].sum(axis=1)
-            # The host's tensors are read last, and booked to the first device.
-            until_last_copy = self["summary/reached_ns"][:, -1] - self["start_lag_ns"] + totals[:, Kind.WAIT]
-            return np.asarray(np.minimum(totals.sum(axis=1), until_last_copy) - opening)
-        return np.asarray(self["load_ns"] - (self["start_lag_ns"] if self.imported else 0))
+        """The time in which devices can be compared. Where they share out a model or a thread, that is their own
+        reads, copies and waits, since one of them also does the node's set-up and others wait for their turn."""
+        split = (self.stores[0].attributes.get("config") or {}).get("split_mode") not in (None, "replicate")
+        if not (split or self.serial):
+            return self.ready_ns
+        totals, read = self["summary/total_ns"], self["summary/bytes"][:, Kind.READ]
+        own_share = np.divide(self.copied_bytes, read, out=np.ones(len(read)), where=self._read_for_others)
+        in_calls = totals[:, Kind.COPY] + totals[:, Kind.WAIT] + own_share * totals[:, Kind.READ]
+        return np.asarray(np.where(self["lane_count"] > 1, np.minimum(in_calls, self.ready_ns), in_calls))
 
     @cached_property
     def queues(self) -> bool:
         """Whether a run's copy calls returned before their data had moved."""
         attributes = self.stores[0].attributes
-        return queues_copies(attributes.get("config") or {}) and attributes.get("backend") != "host"
+        return queues_copies(attributes.get("config") or {}) and self.on_gpus
+
+    @cached_property
+    def only_queued(self) -> bool:
+        """Whether they did, or a trace's did, and no time on the device is known either."""
+        if (self["summary/device_total_ns"][:, Kind.COPY] > 0).any():
+            return False
+        return self.queues or (self.imported and any(map(_has_queued_uploads, self.stores)))
 
     @cached_property
     def copy_ns(self) -> Array:
@@ -160,6 +251,15 @@ class PassTable:
 
     def pass_cache(self, members: Array) -> str:
         return common_label(cache or "unknown" for cache in self["cache"][members].tolist())
+
+
+def _has_queued_uploads(store: Store) -> bool:
+    queues = np.array(["Async" in name for name in store.function_names()])
+    return any(
+        queues[functions[(kinds == Kind.COPY) & (phases == Phase.LOAD)]].any()
+        for repeat in range(store.repeat_count)
+        for _, (kinds, phases, functions) in store.op_blocks(("kind", "phase", "function"), repeat)
+    )
 
 
 def _members(owner: Array) -> list[Array]:

@@ -5,8 +5,8 @@ from bokeh.models import LayoutDOM
 from gguf_profile.analysis import Summary
 from gguf_profile.analysis.charts.breakdowns import check_by
 from gguf_profile.analysis.charts.collect import Charts
-from gguf_profile.report.plots import breakdown, heat_map, rates, timeline, topology
-from gguf_profile.report.plots.frame import Frame
+from gguf_profile.report.plots import account, breakdown, heat_map, rates, timeline, topology
+from gguf_profile.report.plots.frame import Frame, device_labels
 
 
 class Plots:
@@ -14,6 +14,10 @@ class Plots:
 
     def __init__(self, summary: Summary, charts: Charts) -> None:
         self._summary, self._charts, self._frame = summary, charts, Frame(summary, charts.trial)
+
+    def account(self) -> LayoutDOM:
+        """Where the time of each kind of load went."""
+        return account.draw(self._frame, self._summary.accounts)
 
     def timeline(self) -> LayoutDOM:
         """Each device's operations. Of a large fleet, those of a few devices that stand out."""
@@ -28,7 +32,7 @@ class Plots:
         return rates.by_size(self._frame, self._charts.size_rates)
 
     def rate_by_bytes_loaded(self) -> LayoutDOM:
-        return rates.by_bytes_loaded(self._frame, self._charts.load_rates, len(self._summary.devices))
+        return rates.by_bytes_loaded(self._frame, self._charts.load_rates, device_labels(self._summary))
 
     def heat_map(self) -> LayoutDOM:
         """Each device's rate, by node."""

@@ -22,6 +22,7 @@ from bokeh.models.annotations.legends import Legend
 from bokeh.plotting import figure
 
 from gguf_profile.analysis import Summary
+from gguf_profile.text import printable
 
 Look = dict[str, Any]
 WARM, COLD, GREY = "#d9730d", "#2a6fb0", "#8a8f98"
@@ -52,6 +53,11 @@ def hover(plot: figure, renderers: Sequence[Any], rows: Mapping[str, str], **for
     named: dict[str, Any] = {f"@{column}": formatter for column, formatter in formatters.items()}
     tool = HoverTool(renderers=list(renderers), tooltips=list(rows.items()), formatters=named, visible=False, limit=3)
     plot.add_tools(tool)
+
+
+def device_labels(summary: Summary) -> list[str]:
+    several = len(summary.nodes) > 1
+    return [printable(f"{one.label} ({one.host})" if several else one.label) for one in summary.devices]
 
 
 def cache_colour(cache: str) -> str:

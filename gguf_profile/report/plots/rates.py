@@ -46,7 +46,8 @@ def by_size(frame: Frame, passes: Sequence[SizeRates]) -> LayoutDOM:
     return plot
 
 
-def by_bytes_loaded(frame: Frame, passes: Sequence[LoadRates], devices: int) -> LayoutDOM:
+def by_bytes_loaded(frame: Frame, passes: Sequence[LoadRates], labels: Sequence[str]) -> LayoutDOM:
+    devices = len(labels)
     untimed = max((one.untimed_devices for one in passes), default=0)
     if not (drawn := [one for one in passes if len(one.to_bytes)]):
         return frame.nothing(_UNTIMED if untimed else _NO_COPY)
@@ -65,14 +66,15 @@ def by_bytes_loaded(frame: Frame, passes: Sequence[LoadRates], devices: int) -> 
     legend, lines = {}, []
     for one in drawn:
         rates = {"rate": one.gb_per_s, "least": one.min_gb_per_s, "most": one.max_gb_per_s}
-        source = ColumnDataSource({"left": one.from_bytes, "right": one.to_bytes, "who": one.slowest_device, **rates})
+        who = [labels[device] for device in one.slowest_device]
+        source = ColumnDataSource({"left": one.from_bytes, "right": one.to_bytes, "who": who, **rates})
         look: Look = {"source": source, "name": one.cache, "muted_alpha": 0.03}
         colour = cache_colour(one.cache)
         band = plot.quad("left", "right", "most", "least", fill_color=colour, fill_alpha=0.2, line_color=None, **look)
         lines.append(plot.segment("left", "rate", "right", "rate", color=colour, line_width=3, **look))
         legend[one.cache] = [band, lines[-1]]
     tips = {"Pass": "$name", "Up to": "@right{custom}", "Rate": "@rate{custom}"}
-    tips |= {"Slowest": "@least{custom}, device @who"} if devices > 1 else {}
+    tips |= {"Slowest": "@least{custom}, @who"} if devices > 1 else {}
     hover(plot, lines, tips, right=spelled("bytes"), rate=spelled("rate"), least=spelled("rate"))
     plot.hover.mode = "vline"
     add_legend(plot, legend)

@@ -10,7 +10,7 @@ from bokeh.plotting import figure
 from gguf_profile.analysis import Summary
 from gguf_profile.analysis.charts.timeline import Timeline
 from gguf_profile.ops import Kind
-from gguf_profile.report.plots.frame import Frame, Look, add_legend, hover, spelled, tabs, ticks
+from gguf_profile.report.plots.frame import Frame, Look, add_legend, device_labels, hover, spelled, tabs, ticks
 from gguf_profile.text import counted, printable
 from gguf_profile.units import format_seconds
 
@@ -42,8 +42,7 @@ _ROW_PIXELS, _MOST_PIXELS = 34, 1024
 def draw(frame: Frame, summary: Summary, timelines: Sequence[Timeline], tensors: Mapping[int, str]) -> LayoutDOM:
     if not timelines:
         return frame.nothing("no operation with a known time was stored")
-    several = len(summary.nodes) > 1
-    labels = [f"{one.device} ({printable(one.host)})" if several else str(one.device) for one in summary.devices]
+    labels = device_labels(summary)
     names = {str(at): printable(tensors[at]) for one in timelines for at in one.bars.tensor.tolist() if at >= 0}
     formatters = {
         "device": CustomJSHover(args={"labels": labels}, code="return labels[value]"),
@@ -76,7 +75,6 @@ def _plot(
         x_range=DataRange1d(start=0, range_padding=0.02),
         y_range=(rows - 0.5, -0.5),
         x_axis_label=f"Time since {since}",
-        y_axis_label="Device",
     )
     plot.xaxis.formatter = ticks("seconds")
     plot.yaxis.ticker = AdaptiveTicker(min_interval=1, desired_num_ticks=min(rows, 20))

@@ -30,7 +30,7 @@ def draw(frame: Frame, layouts: Sequence[Layout], backend: str | None) -> Layout
             boxes.append((_NUMA_X, first, f"{memory}\nfed by CPUs {printable(cpus) or 'unknown'}"))
             wires.append(_elbow(_NODE_X, top, _NUMA_X, first))
             for device in devices:
-                boxes.append((_DEVICE_X, row, "RAM, in place of a GPU" if backend == "host" else _describe(device)))
+                boxes.append((_DEVICE_X, row, _describe(device, backend)))
                 wires.append(_elbow(_NUMA_X, first, _DEVICE_X, row))
                 row += 1
     more = len(layouts[_MOST_LAYOUTS:])
@@ -46,9 +46,13 @@ def _elbow(left: float, top: int, right: float, bottom: int) -> tuple[list[float
     return [left, right - 0.015, right - 0.015, right], [top, top, bottom, bottom]
 
 
-def _describe(device: Attachment) -> str:
-    what = printable(" at ".join(filter(None, [device.name or "GPU", device.pci_bus_id])))
-    return f"{what}\nslot: {_link(device.slot)}; under load: {_link(device.under_load)}"
+def _describe(device: Attachment, backend: str | None) -> str:
+    shared = f", fed by {device.processes} processes" if device.processes > 1 else ""
+    if backend == "host":
+        return f"RAM, in place of a GPU{shared}"
+    what = ": ".join(filter(None, ["GPU" if device.ordinal is None else f"GPU {device.ordinal}", device.name]))
+    place = f" at {device.pci_bus_id}" if device.pci_bus_id else ""
+    return f"{printable(what + place)}{shared}\nslot: {_link(device.slot)}; under load: {_link(device.under_load)}"
 
 
 def _link(link: Link | None) -> str:
