@@ -16,7 +16,7 @@ from gguf_profile.devices import DeviceInfo
 from gguf_profile.errors import ProfileError
 from gguf_profile.model import Model, read_model
 from gguf_profile.model.generated import generated_model
-from gguf_profile.ops import Call, Ops, Ranges, file_ranges, merge_ranges, range_bytes
+from gguf_profile.ops import Ops, Ranges, file_ranges, merge_ranges, range_bytes
 from gguf_profile.plan import Node, Plan, Settings, Tables, plan_load, prefers_direct, source_of
 from gguf_profile.plan.ready_made import plan_table
 from gguf_profile.replay import Replay, RingHandle, Team, Timings, direct_block_bytes, project_ns, shared_ring
@@ -212,7 +212,7 @@ class Session:
         timed_out = not all_done and not self._stopped and not self._failure
         whole, projected_ns = (all_done or timed_out) and not self._failure, None
         if whole and (timed_out or self._plan.sample):
-            projected_ns = project_ns(timings, self._plan.whole, Call.POPULATE in self.replay.cut_calls)
+            projected_ns = project_ns(timings, self._plan.whole)
         return Ended(
             whole=whole,
             timed_out=timed_out,

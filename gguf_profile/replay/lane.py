@@ -162,9 +162,9 @@ class Lane:
         return int((self._issued if waited else self._arrived)[self.rows_done])
 
     @property
-    def cut_calls(self) -> set[int]:
-        """Those that the time limit ended part of the way."""
-        return {int(self.ops["call"][row]) for row in self._cuts}
+    def cut_short(self) -> bool:
+        """Whether the time limit ended an operation part of the way."""
+        return bool(self._cuts)
 
     @property
     def meeting(self) -> bool:

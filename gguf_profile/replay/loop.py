@@ -126,13 +126,8 @@ class Replay:
         return sum(lane.rows_done for lane in self._lanes)
 
     @property
-    def cut_calls(self) -> set[int]:
-        """Those that the limit ended part of the way."""
-        return set().union(*(lane.cut_calls for lane in self._lanes))
-
-    @property
     def all_done(self) -> bool:
-        return self.rows_done == len(self.ops) and not self.cut_calls
+        return self.rows_done == len(self.ops) and not any(lane.cut_short for lane in self._lanes)
 
     @property
     def bytes_done(self) -> int:

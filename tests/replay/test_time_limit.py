@@ -7,13 +7,17 @@ import time
 import numpy as np
 import pytest
 
-from gguf_profile import read_model
+from gguf_profile import read_model, synthesize
+from gguf_profile.analysis.tables.loads import list_passes, sum_up_loads
+from gguf_profile.analysis.tables.pass_table import PassTable
+from gguf_profile.analysis.tables.projection import projected_seconds
 from gguf_profile.devices.host import HostDevice
 from gguf_profile.ops import COPIES, Call, joined, rows
 from gguf_profile.plan import Node, Settings, Whole, plan_load
 from gguf_profile.plan.patterns import PATTERNS
 from gguf_profile.replay import Replay, Timings, project_ns
 from gguf_profile.storage import page_cache
+from gguf_profile.store import Store
 from gguf_profile.units import GIB, MIB
 from tests.support import slowfs
 from tests.support.loads import F32, needs_shared, restore_shared_models, write_model
@@ -48,6 +52,11 @@ def huge(disk):
     """One tensor of 48 MiB."""
     tensors = {"blk.0.ffn_up.weight": ((4096, 3072), F32)}
     return read_model(write_model(disk / "huge.gguf", tensors, random=True, block_count=1))
+
+
+@pytest.fixture(scope="module")
+def large(disk):
+    return synthesize(disk / "projected.gguf", "64MiB")
 
 
 @contextlib.contextmanager
@@ -108,22 +117,37 @@ def test_a_limit_holds_within_one_copy_on_a_slow_link(huge):
 
 
 def timed(*calls):
-    """One lane's operations, each a call, its bytes and its milliseconds."""
+    """One lane's operations, each a call, its MiB and its milliseconds."""
     durations = np.array([ms * 10**6 for *_, ms in calls])
-    ops = joined(*(rows(call, 1, bytes=size, device=0) for call, size, _ in calls))
+    ops = joined(*(rows(call, 1, bytes=size * MIB, device=0) for call, size, _ in calls))
     return Timings(ops, durations.cumsum() - durations, durations, np.full(len(ops), np.nan))
 
 
 @pytest.mark.parametrize(
-    ("calls", "whole", "ended_in_populate", "milliseconds"),
+    ("calls", "whole", "milliseconds"),
     [
-        ([(Call.PIN, 1, 500), (Call.ALLOCATE, 10, 40), (Call.COPY, 10, 7)], Whole({0: 100}, 100, 0, True), False, 610),
-        ([(Call.OPEN, -1, 5), (Call.ALLOCATE, 10, 40), (Call.COPY, 10, 7)], Whole({0: 100}, 100), False, 475),
-        ([(Call.POPULATE, 20, 30), (Call.COPY, 10, 7)], Whole({0: 100}, 2000), False, 3070),
-        ([(Call.POPULATE, 20, 30), (Call.COPY, 1, 7)], Whole({0: 100}, 2000), True, 3007),
-        ([(Call.READ, 10, 10), (Call.COPY, 10, 7)], Whole({0: 100}, 1000, 900), False, 1070),
+        ([(Call.PIN, 1, 500), (Call.ALLOCATE, 10, 40), (Call.COPY, 10, 7)], Whole({0: 100 * MIB}, 0, 0, True), 610),
+        ([(Call.OPEN, 0, 5), (Call.ALLOCATE, 10, 40), (Call.COPY, 10, 7)], Whole({0: 100 * MIB}, 0), 475),
+        ([(Call.POPULATE, 20, 30), (Call.COPY, 10, 7)], Whole({0: 100 * MIB}, 2000 * MIB), 3070),
+        ([(Call.POPULATE, 20, 30), (Call.COPY, 1, 7)], Whole({0: 100 * MIB}, 2000 * MIB), 3007),
+        ([(Call.READ, 10, 10), (Call.COPY, 10, 7)], Whole({0: 100 * MIB}, 1000 * MIB, 900 * MIB), 1070),
     ],
     ids=["fixed costs", "an allocation for each tensor", "populating", "only populating", "host tensors"],
 )
-def test_projection(calls, whole, ended_in_populate, milliseconds):
-    assert project_ns(timed(*calls), whole, ended_in_populate) == pytest.approx(milliseconds * 1e6)
+def test_projection(calls, whole, milliseconds):
+    assert project_ns(timed(*calls), whole) == pytest.approx(milliseconds * 1e6)
+
+
+def test_a_run_projects_the_storage_and_the_link(cli, large, slow_storage, standin):
+    """The cold pass ends in populating, so the copies' rate comes from the warm one."""
+    remote = slow_storage(large.path, slowfs.Profile(100, 40))
+    env = standin.env(1, faults="rate hipMemcpyAsync 0 0 40")
+    load = ("--pattern", "llama.cpp", "--time-limit", "600ms", "--repeats", 1)
+    report = cli("run", remote, *load, "--json", env=env).json
+    assert report["sample"]
+    cells = PassTable([Store(cli.folder / report["stores"][0])])
+    cold, warm = (projected_seconds(cells, load) for load in sum_up_loads(cells, list_passes(cells)))
+    # Neither can be faster than what was planted. A busy machine makes both slower.
+    link_seconds, storage_seconds = cells.of_devices("whole_bytes")[0] / 40e6, large.files[0].bytes / 40e6
+    assert link_seconds <= warm < 3 * link_seconds
+    assert 0.8 * storage_seconds <= cold - link_seconds < 5 * storage_seconds

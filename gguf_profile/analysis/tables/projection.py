@@ -6,7 +6,7 @@ from gguf_profile.analysis.stats import finite_or_none
 from gguf_profile.analysis.tables.loads import Load
 from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.ops import Kind
-from gguf_profile.replay.pace import LEAST_BYTES
+from gguf_profile.replay.projection import only_populated
 
 
 def projected_seconds(cells: PassTable, load: Load) -> float | None:
@@ -26,12 +26,13 @@ def projected_seconds(cells: PassTable, load: Load) -> float | None:
 
 
 def _left_out_copies_ns(cells: PassTable) -> Array:
-    """By cell. A pass that ended in populating the mapping timed no copies, so they take the other passes' rate."""
-    telling = cells.done & (cells.copied_bytes > LEAST_BYTES * cells["lane_count"])
+    """By cell. A pass that only populated the mapping timed no copies, so they take the other passes' rate."""
+    map_ns = cells["summary/total_ns"][:, Kind.MAP]
+    cut = only_populated(cells.copied_bytes, cells["lane_count"], map_ns, cells["load_ns"])
+    cut &= np.isfinite(cells["projected_ns"])
+    telling = cells.done & (cells.copied_bytes > 0) & ~cut
     ns_per_byte = cells.copy_ns[telling].sum() / cells.copied_bytes[telling].sum() if telling.any() else np.nan
     whole_bytes = cells.of_devices("whole_bytes")
     if cells.serial:
         whole_bytes = np.bincount(cells.node_of_device, whole_bytes)[cells.node_of_device]
-    limit_ns = ((cells.stores[0].attributes.get("config") or {}).get("time_limit") or np.inf) * 1e9
-    cut = ~telling & (cells["summary/total_ns"][:, Kind.MAP] > limit_ns / 2)
     return np.where(cut, whole_bytes[cells.device] * ns_per_byte, 0)
