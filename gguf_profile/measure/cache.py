@@ -21,6 +21,8 @@ FILLED_EARLIER = (
     "differ from those of a run that fills the cache itself. The store's map_ns_per_page tells such caches apart."
 )
 
+_REFILLS = 2
+
 
 class LeftOut(Exception):
     """The page cache cannot be put in the state that a pass needs. The message says why."""
@@ -79,14 +81,26 @@ class Caches:
             self._note_filler(node, state, node in unread)
         if unread:
             self._progress.say("Reading the model into the page cache, untimed.")
-        arguments = {group[0].address: (self._shares(group), seconds) for group in unread.values()}
+        return {node: state for node, state in found.items() if node not in unread}, self._read(unread, seconds)
+
+    def _read(self, nodes: Mapping[str, Sequence[DeviceSlot]], seconds: float | None) -> dict[str, Ranges]:
+        arguments = {group[0].address: (self._shares(group), seconds) for group in nodes.values()}
         reached = self._deployment.fleet.step("fill cache", Session.fill, arguments)
-        self._filled |= {slot.address for group in unread.values() for slot in group}
-        cut = {node: ranges for node, group in unread.items() if (ranges := reached[group[0].address]) is not None}
-        return {node: state for node, state in found.items() if node not in unread}, cut
+        self._filled |= {slot.address for group in nodes.values() for slot in group}
+        return {node: ranges for node, group in nodes.items() if (ranges := reached[group[0].address]) is not None}
 
     def check_warm(self, slots: Sequence[DeviceSlot], known: Mapping[str, Residency]) -> dict[str, Residency]:
         found = {**known, **self._probe([slot for slot in slots if slot.node not in known], evict=False)}
+        for _ in range(_REFILLS):
+            # A kernel that reclaims memory ahead of need, as some virtual machines' do, may take pages just read.
+            robbed = {
+                node: group
+                for node, group in by_node(slots).items()
+                if self._needs_filling(group, found[node])
+                and 2 * range_bytes(self.ranges(group)) <= found[node].room.bytes
+            }
+            self._read(robbed, None)
+            found |= self._probe([slot for group in robbed.values() for slot in group], evict=False)
         if all(cache_label(state.fraction) in ("cold", "partial") for state in found.values()):
             node, state = next(iter(found.items()))
             raise LeftOut(
