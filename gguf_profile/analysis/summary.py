@@ -31,6 +31,7 @@ from gguf_profile.analysis.tables.functions import FunctionRow, function_rows
 from gguf_profile.analysis.tables.loads import Load, Pass, list_passes, sum_up_loads
 from gguf_profile.analysis.tables.operations import OperationRow, operation_rows
 from gguf_profile.analysis.tables.pass_table import PassTable
+from gguf_profile.analysis.tables.projection import projected_seconds
 from gguf_profile.analysis.tables.stragglers import Straggler, find_stragglers
 from gguf_profile.analysis.tables.traced import TracedDevice, traced_devices
 from gguf_profile.analysis.tuning import Tuning, summarize_tuning
@@ -56,6 +57,8 @@ class Summary:
     verdict: str
     bottleneck: Bottleneck | None
     loads: list[Load]
+    projected_seconds: dict[str, float | None]
+    """Of a sample, by kind of load: how long the whole would take at the same pace."""
     accounts: list[Account]
     ceilings: list[Ceiling]
     fits: list[Fit]
@@ -98,13 +101,14 @@ def summarize(stores: Sequence[Store]) -> Summary:
     cases = [Case(cells, by_cache, rates, stragglers, account) for account in slowest_first]
     findings = diagnose(cases)
     bottleneck = find_bottleneck(cases[0], findings) if cases else None
+    sample = any(store.attributes.get("sample") for store in stores)
     return Summary(
         stores=[str(store.path) for store in stores],
         backend=first.get("backend"),
         gpu_measured=first.get("gpu_measured"),
         complete=all(store.attributes["complete"] for store in stores),
         failure=next(filter(None, (store.attributes.get("failure") for store in stores)), None),
-        sample=any(store.attributes.get("sample") for store in stores),
+        sample=sample,
         model=first.get("model"),
         config=config,
         source=first["source"],
@@ -114,6 +118,7 @@ def summarize(stores: Sequence[Store]) -> Summary:
         tuning=summarize_tuning(stores[0]) if len(stores) == 1 else None,
         verdict=verdict(cases[0], bottleneck, findings) if bottleneck else no_verdict(cells),
         bottleneck=bottleneck,
+        projected_seconds={load.cache: projected_seconds(cells, load) for load in loads} if sample else {},
         accounts=accounts,
         loads=loads,
         ceilings=list_ceilings(cells, rates),

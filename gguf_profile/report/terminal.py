@@ -80,11 +80,18 @@ def _subject(summary: Summary) -> str:
     )
 
 
+def _projection(summary: Summary) -> str:
+    times = [f"{format_seconds(seconds)} {cache}" for cache, seconds in summary.projected_seconds.items() if seconds]
+    if not times:
+        return "A whole load may not keep this rate."
+    return f"At this pace, which it may not keep, a whole load would take about {' and '.join(times)}."
+
+
 def heading(summary: Summary) -> list[str]:
     subject = imported.heading(summary) if summary.source == "import" else [_subject(summary)]
     lines = [*subject, no_gpu_notice(summary.backend, summary.gpu_measured)]
     if summary.sample and not summary.tuning:
-        lines.append("SAMPLE: only part of the model was loaded. A whole load may not keep this rate.")
+        lines.append(f"SAMPLE: only part of the model was loaded. {_projection(summary)}")
     if not summary.complete:
         lines.append(f"INCOMPLETE: {summary.failure or 'the run was killed, ran out of disk, or is still going.'}")
     return [line for line in lines if line]
