@@ -1,14 +1,19 @@
-"""`tune`'s choice against the best of a full grid, both measured afresh, in a fifth of the grid's time."""
+"""`tune`'s choice against the best of a full grid, both measured afresh, in a fifth of the grid's time.
+
+And on models of slow storage: the whole command's time against its budget, and its choice against the storage's rate.
+"""
 
 import contextlib
 import itertools
+import json
 import statistics
 import tempfile
 import time
 from pathlib import Path
 
 import gguf_profile
-from benchmarks.harness import Estimate, check, interleaved, ratio, synthetic_model
+from benchmarks.harness import COMMAND, Estimate, check, interleaved, output_of, ratio, synthetic_model
+from tests.support import slowfs
 from tests.support.commands import Cli
 
 WAYS = ({"source": "buffered"}, {"source": "direct"}, {"source": "mmap"}, {"source": "mmap", "staging": "none"})
@@ -18,9 +23,36 @@ GRID = [
     {"pattern": "pipelined", **way, "chunk_size": chunk, "threads": threads}
     for way, chunk, threads in itertools.product(WAYS, CHUNKS, THREADS)
 ]
+STORAGE = slowfs.PROFILES | {"30 ms": slowfs.Profile(30_000, 1100)}
 
 
 def main():
+    _against_the_grid()
+    if reason := slowfs.unavailable():
+        print(f"       slow storage is left out: it {reason}")
+        return
+    for name in STORAGE:
+        on_slow_storage(name)
+
+
+def on_slow_storage(name, budgets=(15, 60)):
+    model, profile = synthetic_model("512MiB"), STORAGE[name]
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        slowfs.mounted(slowfs.build(Path(scratch)), model.parent, profile) as mount,
+    ):
+        for budget in budgets:
+            begun = time.perf_counter()
+            output_of(*COMMAND, "tune", mount / model.name, "--budget", budget, "-o", f"{budget}.zarr", cwd=scratch)
+            check(f"{name}: seconds of a {budget} s budget", time.perf_counter() - begun, at_most=budget)
+            options = ("--config", f"{budget}.cold.toml", "--no-ceilings", "--json")
+            passes = json.loads(output_of(*COMMAND, "run", mount / model.name, *options, cwd=scratch))["passes"]
+            least = model.stat().st_size / 1e6 / profile.mb_per_s
+            times = Estimate.of(one["seconds"] / least for one in passes)
+            check(f"{name}: its cold load's time over the storage's own", times, at_most=1.25 if budget >= 60 else None)
+
+
+def _against_the_grid():
     model = synthetic_model("1GiB")
     with tempfile.TemporaryDirectory() as scratch, contextlib.closing(Cli(Path(scratch), {})) as cli:
         # A standing cluster, so that the grid is not charged for starting workers.

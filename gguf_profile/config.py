@@ -4,13 +4,13 @@ import dataclasses
 import os
 import tomllib
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from gguf_profile.devices import BACKENDS
 from gguf_profile.errors import UsageError
 from gguf_profile.hostlist import parse_hostlist
 from gguf_profile.options import choice, list_of, option, parse_values, switch, whole_number
+from gguf_profile.paths import local_path
 from gguf_profile.plan import Settings, with_pattern_defaults
 from gguf_profile.program.aliases import expanded, overridden
 from gguf_profile.units import MIB, parse_seconds
@@ -75,16 +75,16 @@ def load_config(path: str | os.PathLike[str] | None = None, **options: Any) -> C
 
 def given_options(path: str | os.PathLike[str] | None = None, **options: Any) -> dict[str, Any]:
     """What the file and the options set, parsed, with no defaults."""
-    from_file = parse_values(Config, _read_toml(Path(path)), str(path)) if path is not None else {}
+    from_file = parse_values(Config, _read_toml(path), str(path)) if path is not None else {}
     given = expanded(parse_values(Config, options))
     if "llama_args" in given:
         from_file.pop("llama_args", None)
     return overridden(expanded(from_file, str(path)), given)
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def _read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
-        with path.expanduser().open("rb") as file:
+        with local_path(path).open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise UsageError(f"{path} is over 1 MiB, so it is no configuration. Give --config a TOML file.")

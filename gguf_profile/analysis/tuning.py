@@ -17,12 +17,18 @@ _KNOBS = ("pattern", "source", "staging", "chunk_size", "threads", "numa_bind", 
 
 @dataclass(frozen=True)
 class Entry:
-    """One candidate against the first of its ranking, the default. `speedup` lies between `low` and `high`."""
+    """One candidate against the first of its ranking, the default.
+
+    `speedup` is the ratio of their median times, and of their median rates. It lies between `low` and `high`.
+    """
 
     trial: int
     knobs: dict[str, Any]
     n: int
+    sample_bytes: int | None
+    """What a pass delivered, unless all were whole."""
     seconds: Spread | None
+    """Of the whole load: projected, where there is a sample."""
     delivered_gb_per_s: Spread | None
     speedup: float | None
     low: float | None
@@ -42,7 +48,12 @@ class Result:
     whole: bool
     confirmed: bool
     default: Entry
-    winner: Entry
+    winner: Entry | None
+    """None where nothing but the default was tried."""
+    tried: int
+    """The settings that the search measured, with the default."""
+    finished: bool | None
+    """Whether it had time for all that it meant to try."""
     llama_cpp: list[Entry]
     """Fastest first, each against llama.cpp's default."""
     llama_cpp_choice: Entry | None
@@ -67,16 +78,31 @@ class _Trials:
         cells = self.cells
         return [own for own in cells.passes if cells["trial"][own[0]] == trial and cells.done[own].all()]
 
-    def figures(self, trial: int) -> tuple[list[float], list[float]]:
-        """Each pass's seconds, and its seconds per GB delivered."""
-        seconds = [float(np.nanmax(self.cells["load_ns"][own])) / 1e9 for own in self.passes(trial)]
-        sizes = [float(self.cells.copied_bytes[own].sum()) / 1e9 for own in self.passes(trial)]
-        spare = [self._fixed_beyond_share(own) for own in self.passes(trial)]
-        return seconds, [(time - less) / size for time, less, size in zip(seconds, spare, sizes, strict=True)]
+    def _paces(self, trial: int) -> list[float]:
+        """Each pass's seconds per GB delivered."""
+        cells, whole_bytes, paces = self.cells, self._whole_bytes(trial), []
+        for own, delivered in zip(self.passes(trial), self._delivered(trial), strict=True):
+            load_ns, projected_ns = cells["load_ns"][own], cells["projected_ns"][own]
+            if whole_bytes and (delivered == whole_bytes or np.isfinite(projected_ns).any()):
+                paces.append(float(np.nanmax(np.fmax(projected_ns, load_ns))) / whole_bytes)
+            else:
+                paces.append((float(np.nanmax(load_ns)) - 1e9 * self._fixed_beyond_share(own)) / delivered)
+        return paces
+
+    def _whole_bytes(self, trial: int) -> float | None:
+        """The first stores do not say, so it is known there only of a winner's and the default's whole passes."""
+        if "whole_bytes" in self.table:
+            return float(self.table["whole_bytes"][trial])
+        winners = self.cells.stores[0].attributes["tuning"]["winners"].values()
+        whole = any(numbers["whole"] and trial in (numbers["winner"], numbers["default"]) for numbers in winners)
+        return max(self._delivered(trial), default=None) if whole else None
+
+    def _delivered(self, trial: int) -> list[float]:
+        return [float(self.cells.copied_bytes[own].sum()) for own in self.passes(trial)]
 
     def _fixed_beyond_share(self, own: Array) -> float:
-        """A sample pays in full for pinning its staging, and for the host's tensors, which are read after the last
-        copy. A whole load would charge it only its share of those seconds."""
+        """For a store with no projections. A sample pays in full for pinning its staging, and for the host's tensors,
+        which are read after the last copy. A whole load would charge it only its share of those seconds."""
         cells, store = self.cells, self.cells.stores[0]
         read, copied = cells["file_bytes"][own].max(), cells.copied_bytes[own].sum() / len(cells.hosts)
         # What was read and not copied stays on the host, and is no part of what a whole load would copy.
@@ -94,18 +120,31 @@ class _Trials:
         return float(fixed) / 1e9 * (1 - share)
 
     def entry(self, trial: int, against: int) -> Entry:
-        seconds, paces = self.figures(trial)
-        change = compare_times("", paces, self.figures(against)[1], None)
-        gains = [
-            None if gain is None or trial == against else 1 + gain for gain in (change.change, change.low, change.high)
-        ]
+        paces, delivered, whole_bytes = self._paces(trial), self._delivered(trial), self._whole_bytes(trial)
+        pace, base = spread(paces), self._paces(against)
+        speedup = low = high = None
+        if pace and base and trial != against:
+            speedup, change = float(np.median(base)) / pace.median, compare_times("", paces, base, None)
+            if change.low is not None and change.high is not None:
+                # The interval is about the geometric means, and a skewed pass can move it off the medians.
+                low, high = min(1 + change.low, speedup), max(1 + change.high, speedup)
         values = {name: self.table[name].tolist()[trial] for name in _KNOBS}
         knobs = {
             name: value if isinstance(value, str) else bool(value) if name == "numa_bind" else int(value)
             for name, value in values.items()
             if value != "" and not (isinstance(value, float) and np.isnan(value))
         }
-        return Entry(trial, knobs, len(paces), spread(seconds), spread([1 / pace for pace in paces]), *gains)
+        return Entry(
+            trial=trial,
+            knobs=knobs,
+            n=len(paces),
+            sample_bytes=None if set(delivered) <= {whole_bytes} else int(np.median(delivered)),
+            seconds=spread([each * whole_bytes / 1e9 for each in paces]) if whole_bytes else None,
+            delivered_gb_per_s=pace and Spread(1 / pace.median, 1 / pace.max, 1 / pace.min),
+            speedup=speedup,
+            low=low,
+            high=high,
+        )
 
 
 def summarize_tuning(store: Store) -> Tuning | None:
@@ -122,13 +161,16 @@ def _result(trials: _Trials, cache: str, numbers: Mapping[str, Any]) -> Result:
     rows = np.flatnonzero((table["stage"] == "llama.cpp") & (table["cache"] == cache)).tolist()
     ranked = [entry for row in rows if (entry := trials.entry(row, rows[0])).delivered_gb_per_s]
     ranked.sort(key=lambda entry: -(entry.speedup or 1))
+    tried = int(((table["stage"] == "search") & (table["cache"] == cache)).sum())
     return Result(
         cache=cache,
         stage=str(table["stage"][winner.trial]),
         whole=numbers["whole"],
         confirmed=numbers["whole"] and str(table["stage"][winner.trial]) != "search" and winner.clearly_faster,
         default=default,
-        winner=winner,
+        winner=winner if tried > 1 else None,
+        tried=tried,
+        finished=numbers.get("finished"),
         llama_cpp=ranked,
         llama_cpp_choice=next((entry for entry in ranked if entry.clearly_faster), None),
         llama_cpp_ties=[entry for entry in ranked[1:] if not trials.entry(ranked[0].trial, entry.trial).clearly_faster],

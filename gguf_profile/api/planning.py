@@ -44,7 +44,7 @@ def plan_model(
             f"--device-memory has {len(sizes)} sizes for {counted(count, 'device')}. Give one each, or one for all."
         )
     memory: Sequence[int | None] = sizes * (count // len(sizes)) if sizes else [None] * count
-    read = read_model(model)
+    read = read_model(model, stall_seconds=settings.stall_timeout)
     block_bytes = direct_block_bytes(read) if resolve(settings).source == "direct" else None
     node = Node((settings.device_ids or ())[:count], memory, block_bytes, cpu_copies=settings.backend == "host")
     return preview_load(read, settings, memory, node)

@@ -62,7 +62,7 @@ def tune(
         model_reference(model),
         progress_for(progress),
     )
-    place = where.check(source, output, overwrite)
+    place = where.check(source, output, overwrite, stall_seconds=settings.stall_timeout)
     for path in config_paths(place.path).values():
         _check_replaceable(path, overwrite)
 
@@ -70,10 +70,10 @@ def tune(
         from gguf_profile.tuning.tuner import Tuner
 
         local = client is None and cluster is None and scheduler is None
-        return Tuner(source, settings, kept, place, deadline, reporter).run(connected, interrupt, local)
+        return Tuner(source, settings, kept, place, deadline, reporter, interrupt).run(connected, local)
 
     with where.running(job, settings, reporter) as run:
-        _write_configs(run, reporter)
+        _write_configs(run, settings.intents, reporter)
         return run
 
 
@@ -90,15 +90,19 @@ def _check_replaceable(path: Path, overwrite: bool) -> None:
             raise ProfileError(f"{path} exists. Choose another -o, or pass --overwrite if tune wrote it.")
 
 
-def _write_configs(run: "Run", progress: Progress) -> None:
+def _write_configs(run: "Run", caches: list[str], progress: Progress) -> None:
     from gguf_profile.report.tuning import config_text
 
     tuning = run.summary.tuning
     assert tuning is not None
-    for result in tuning.results:
-        path = config_paths(run.path)[result.cache]
+    texts = {result.cache: config_text(run.summary, tuning, result) for result in tuning.results if result.winner}
+    for cache, path in config_paths(run.path).items():
         try:
-            path.write_text(config_text(run.summary, tuning, result), "utf-8")
+            if cache in texts:
+                path.write_text(texts[cache], "utf-8")
+                progress.say(f"For `run --config`, {cache}: {path}")
+            elif cache in caches:
+                # An earlier file would pass for a result of this tuning.
+                path.unlink(missing_ok=True)
         except OSError as error:
             raise write_error(path, error) from None
-        progress.say(f"For `run --config`, {result.cache}: {path}")

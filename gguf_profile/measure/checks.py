@@ -70,7 +70,7 @@ def _cpus_each(deployment: Deployment, slots: Sequence[DeviceSlot], config: Conf
 
 
 def _in_ram(slot: DeviceSlot) -> bool:
-    return slot.info.integrated
+    return slot.info.integrated and not slot.info.carved_out
 
 
 def _free_bytes(deployment: Deployment, slot: DeviceSlot) -> int | None:

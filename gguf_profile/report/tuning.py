@@ -1,45 +1,49 @@
 """What `tune` prints, and the configuration that it writes."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from gguf_profile.analysis import Summary
+from gguf_profile.analysis.findings.advice import LOAD_MODE_FLAGS
 from gguf_profile.analysis.tuning import Entry, Result, Tuning
 from gguf_profile.report.layout import paragraph, sections, shown, table
 from gguf_profile.text import counted, printable
-from gguf_profile.units import KIB, format_seconds, three_digits
+from gguf_profile.units import KIB, format_seconds, format_size, three_digits
 
 CONFIG_MARK = "# Written by `gguf-profile tune`"
+_LARGEST_FIRST = (
+    "-lm none and dio load the largest tensors first, so their samples overstate a gain where storage is slow to "
+    "answer. `run --pattern llama.cpp` times the whole load."
+)
 
 
 def _size(size: int) -> str:
     return f"{size // KIB**2}MiB" if size % KIB**2 == 0 else f"{size // KIB}KiB"
 
 
-def _typed(entry: Entry) -> dict[str, Any]:
-    return {name: _size(value) if name == "chunk_size" else value for name, value in entry.knobs.items()}
+def _typed(knobs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _size(value) if name == "chunk_size" else value for name, value in knobs.items() if value is not None}
 
 
-def _flags(entry: Entry) -> str:
-    words = [f"--{name.replace('_', '-')} {value}" for name, value in _typed(entry).items() if name != "numa_bind"]
-    return " ".join(words + ["--no-numa-bind"] * (entry.knobs.get("numa_bind") is False))
-
-
-def _llama_flags(entry: Entry) -> str:
-    return " ".join(filter(None, [entry.knobs.get("environment"), f"-lm {entry.knobs['load_mode']}"]))
+def flags_of(knobs: Mapping[str, Any]) -> str:
+    """As `run` takes them, or llama.cpp."""
+    if knobs.get("load_mode"):
+        return " ".join(filter(None, [knobs.get("environment"), f"-lm {knobs['load_mode']}"]))
+    words = [f"--{name.replace('_', '-')} {value}" for name, value in _typed(knobs).items() if name != "numa_bind"]
+    return " ".join(words + ["--no-numa-bind"] * (knobs.get("numa_bind") is False))
 
 
 def _gain(entry: Entry) -> str:
     if entry.speedup is None:
         return ""
-    interval = f" ({entry.low:.2f}–{entry.high:.2f})" if entry.low and entry.high else ""
-    return f"{entry.speedup:.2f}×{interval}"
+    interval = f" ({three_digits(entry.low)}–{three_digits(entry.high)})" if entry.low and entry.high else ""
+    return f"{three_digits(entry.speedup)}×{interval}"
 
 
-def standing(result: Result) -> str:
-    winner = result.winner
+def _standing(result: Result, winner: Entry) -> str:
     if winner.trial == result.default.trial:
-        return "nothing that was tried beat the default"
+        return f"none of {counted(result.tried - 1, 'other setting')} beat the default"
     if result.confirmed:
         return f"confirmed on whole passes, {_gain(winner)} as fast as the default"
     if result.stage == "search" or winner.low is None:
@@ -47,62 +51,95 @@ def standing(result: Result) -> str:
     if not winner.clearly_faster:
         slower = winner.high is not None and winner.high < 1
         return f"UNCONFIRMED: {'measured afresh, the default was faster' if slower else 'the noise hides any gain'}"
-    return f"UNCONFIRMED: whole passes did not fit the budget; on a sample, {_gain(winner)} the default's speed"
+    return f"UNCONFIRMED: whole passes did not fit the budget; on samples, {_gain(winner)} as fast as the default"
+
+
+def _verdict(result: Result) -> str:
+    if result.winner is None:
+        return f"{result.cache.capitalize()} loads were NOT TUNED: only the default was measured. Raise --budget."
+    flags, standing = flags_of(result.winner.knobs), _standing(result, result.winner)
+    if result.finished is False:
+        return (
+            f"Fastest {result.cache} so far: {flags}; {standing}. The search stopped after "
+            f"{counted(result.tried, 'setting')}, and a larger --budget may find a faster one."
+        )
+    return f"Fastest {result.cache}: {flags}; {standing}."
+
+
+def _change(entry: Entry) -> str:
+    """What to do to llama.cpp's command line."""
+    variable = entry.knobs.get("environment")
+    return f"set {variable}" if variable else f"add {LOAD_MODE_FLAGS[entry.knobs['load_mode']]}"
 
 
 def _advice(result: Result) -> str:
     if len(result.llama_cpp) < 2:
-        return f"For llama.cpp, {result.cache}: the budget left no time to rank its options."
-    if (choice := result.llama_cpp_choice) is None:
-        few = any(entry.low is None and entry.speedup for entry in result.llama_cpp)
-        hidden = "there were too few passes to tell" if few else "the noise hides any difference from it"
-        return f"For llama.cpp, {result.cache}: keep the default{f'; {hidden}' if result.llama_cpp_ties else ''}."
-    variable = choice.knobs.get("environment")
-    paste = f"set {variable}" if variable else f"add -lm {choice.knobs['load_mode']}"
-    others = [entry for entry in [result.llama_cpp[0], *result.llama_cpp_ties] if entry is not choice]
-    ties = f" The noise does not part it from {' or '.join(map(_llama_flags, others))}." if others else ""
-    older = " (--no-mmap in older builds)" if choice.knobs["load_mode"] == "none" else ""
-    return f"For llama.cpp, {result.cache}: {paste}{older}, {_gain(choice)} as fast on a sample.{ties}"
+        return "its options were not ranked."
+    fastest = result.llama_cpp[0]
+    if choice := result.llama_cpp_choice:
+        others = [flags_of(entry.knobs) for entry in [fastest, *result.llama_cpp_ties] if entry is not choice]
+        ties = f" The noise does not part it from {' or '.join(others)}." if others else ""
+        return f"{_change(choice)}, {_gain(choice)} as fast{' on a sample' * bool(choice.sample_bytes)}.{ties}"
+    if fastest.speedup:
+        doubt = "the noise could explain that" if fastest.low else "there were too few passes to trust that"
+        return (
+            f"undecided. {flags_of(fastest.knobs)} measured {_gain(fastest)} as fast as the default, but {doubt}. "
+            f"Raise --budget, or {_change(fastest)} and time it."
+        )
+    if any(entry.speedup and entry.low is None for entry in result.llama_cpp):
+        return "keep the default: nothing measured faster, though in too few passes to be sure."
+    return "keep the default: nothing measured faster."
+
+
+def verdicts(tuning: Tuning) -> list[str]:
+    advice = [f"For llama.cpp, {result.cache}: {_advice(result)}" for result in tuning.results]
+    return [*map(_verdict, tuning.results), *advice]
+
+
+def _rows(result: Result) -> list[list[str]]:
+    tuned = [("tuned", result.winner)] if result.winner and result.winner.trial != result.default.trial else []
+    llama = [(f"llama.cpp {flags_of(entry.knobs)}", entry) for entry in result.llama_cpp]
+    return [
+        [
+            "" if index else result.cache,
+            name,
+            f"n={entry.n}",
+            format_size(entry.sample_bytes) if entry.sample_bytes else "",
+            "~" * bool(entry.sample_bytes) + format_seconds(entry.seconds.median) if entry.seconds else "",
+            shown(entry.delivered_gb_per_s, lambda rate: three_digits(rate.median)),
+            _gain(entry),
+        ]
+        for index, (name, entry) in enumerate([*tuned, ("default", result.default), *llama])
+    ]
 
 
 def render(summary: Summary, tuning: Tuning, heading: list[str], width: int) -> str:
-    verdicts = [f"Fastest {result.cache}: {_flags(result.winner)}; {standing(result)}." for result in tuning.results]
-    rows = []
-    for result in tuning.results:
-        own = [("tuned", result.winner), ("default", result.default)][result.winner.trial == result.default.trial :]
-        entries = own + [(f"llama.cpp {_llama_flags(entry)}", entry) for entry in result.llama_cpp]
-        for index, (name, entry) in enumerate(entries):
-            whole = result.whole and index < len(own)
-            rows.append(
-                [
-                    "" if index else result.cache,
-                    name,
-                    f"n={entry.n}",
-                    shown(entry.seconds, lambda seconds: format_seconds(seconds.median)) if whole else "sample",
-                    shown(entry.delivered_gb_per_s, lambda rate: three_digits(rate.median)),
-                    _gain(entry),
-                ]
-            )
+    rows = [row for result in tuning.results for row in _rows(result)]
+    projected = any(cell.startswith("~") for row in rows for cell in row)
+    sampled = any(entry.sample_bytes for result in tuning.results for entry in result.llama_cpp if entry.speedup)
     closing = [
         *summary.notes,
+        *[_LARGEST_FIRST] * sampled,
         f"{counted(tuning.passes, 'pass', 'passes')} of {counted(tuning.trials, 'trial')} are in the store. "
-        "The rows for llama.cpp are replays of its calls, each against its default, -lm mmap. Intervals are 95%.",
+        f"Times are medians{', and ~ marks one projected from a sample' * projected}. The rows for llama.cpp are "
+        "replays of its calls, each against its default. Intervals are 95%.",
     ]
     return sections(
-        [line for text in (*verdicts, *map(_advice, tuning.results)) for line in paragraph(text, width)],
+        [line for text in verdicts(tuning) for line in paragraph(text, width)],
         [line for text in heading for line in paragraph(text, width)],
-        table("<<<>><", [["", "", "", "Load", "Delivered GB/s", "Speed-up"], *rows]),
+        table("<<<>>><", [["", "", "", "Sample", "Load", "GB/s", "Speed-up"], *rows]),
         [line for text in closing for line in paragraph(text, width)],
     )
 
 
 def config_text(summary: Summary, tuning: Tuning, result: Result) -> str:
+    assert result.winner is not None
     name = (summary.model or {}).get("name")
     where = f"{counted(len(summary.devices), f'{summary.backend} device')}{'' if summary.gpu_measured else ' (no GPU)'}"
-    values = {**tuning.options, **_typed(result.winner), "cache": result.cache}
+    values = {**tuning.options, **_typed(result.winner.knobs), "cache": result.cache}
     lines = [
         printable(f"{CONFIG_MARK} for a {result.cache} load of {name} onto {where}:"),
-        f"# {standing(result)}.",
+        f"# {_standing(result, result.winner)}.",
         *(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in values.items()),
     ]
     return "\n".join(lines) + "\n"

@@ -9,11 +9,14 @@ from typing import Any, Protocol
 from gguf_profile.units import KIB, MIB
 
 _CHUNKS = (256 * KIB, 512 * KIB, MIB, 2 * MIB, 4 * MIB, 8 * MIB, 32 * MIB)
-_THREADS = (1, 2, 4, 8, 16, 32)
-_SOURCES = (("buffered", None), ("direct", None), ("mmap", None), ("mmap", "none"))
+_THREADS = (1, 2, 4, 8, 16, 32, 64)
+_USUAL_CHUNK, _USUAL_DIRECT_THREADS = 2 * MIB, 8
+_SOURCES = (("direct", None), ("buffered", None), ("mmap", None), ("mmap", "none"))
 _DROPPED_ABOVE = (1.35, 1.15, 1.1, 1.05, 1.05)
 """For each further round, how many times the best time a candidate may take and stay in."""
 _FINALISTS = 4
+_BEHIND, _FAR_BEHIND = 1.35, 2
+"""A sweep turns back after two candidates that take this many times the best time, or after one."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,24 @@ class Knobs:
         return {name: value for name, value in asdict(self).items() if value is not None and name != "environment"}
 
 
+@dataclass(frozen=True)
+class Space:
+    """What there is to search on these nodes."""
+
+    default: Knobs
+    cpus: int
+    numa: bool
+    maps: bool = True
+    """Whether RAM has room for a mapping of the whole model."""
+
+
+@dataclass(frozen=True)
+class Found:
+    best: Knobs
+    finished: bool
+    """Whether there was time to try every candidate once."""
+
+
 class Bench(Protocol):
     def trial(self, knobs: Knobs) -> float | None:
         """Seconds per byte on a sample, or None if these knobs cannot run here."""
@@ -44,54 +65,71 @@ class Bench(Protocol):
 class _Field:
     """Every candidate's times so far."""
 
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: Bench, times: dict[Knobs, list[float]]) -> None:
         self._bench = bench
-        self._times: dict[Knobs, list[float]] = {}
+        self._times = times
+        self.finished = True
 
     def measure(self, candidates: Iterable[Knobs], again: bool = False) -> None:
         for knobs in candidates:
-            if (again or knobs not in self._times) and self._bench.has_time():
+            if knobs in self._times and not again:
+                continue
+            if self._bench.has_time():
                 time = self._bench.trial(knobs)
                 self._times.setdefault(knobs, []).append(math.inf if time is None else time)
+            elif not again:
+                self.finished = False
+
+    def walk(self, candidates: Iterable[Knobs]) -> None:
+        """In order, until they fall behind. Further on, a single call might take far longer than a trial should."""
+        behind = 0
+        for knobs in candidates:
+            self.measure([knobs])
+            behind = 0 if knobs in self.leaders(_BEHIND) else behind + 1
+            if behind == 2 or knobs not in self.leaders(_FAR_BEHIND):
+                return
 
     def leaders(self, within: float, among: Iterable[Knobs] | None = None) -> list[Knobs]:
-        """Fastest first. Noise only ever slows a pass, so of two times the lower counts."""
-        scores = {
-            knobs: statistics.median_low(self._times[knobs]) for knobs in among or self._times if knobs in self._times
-        }
+        """Fastest first. Noise only ever slows a pass, so of two times the lower counts. One failure is out."""
+        times = {knobs: self._times[knobs] for knobs in among or self._times if knobs in self._times}
+        scores = {knobs: statistics.median_low(own) for knobs, own in times.items() if math.inf not in own}
         ranked = sorted(scores, key=scores.__getitem__)
         return [knobs for knobs in ranked if scores[knobs] <= within * scores[ranked[0]]]
 
 
-def search(bench: Bench, default: Knobs, cpus: int, numa: bool) -> Knobs:
+def search(bench: Bench, space: Space, default_time: float) -> Found:
     """Every knob gets one sweep before any close call is looked at again, so a short budget still turns them all."""
-    field = _Field(bench)
+    field = _Field(bench, {space.default: [default_time]})
 
     def best() -> Knobs:
-        return next(iter(field.leaders(1)), default)
+        return next(iter(field.leaders(1)), space.default)
 
-    def sweep(knob: str, values: Iterable[Any]) -> None:
+    def sweep(knob: str, values: Sequence[Any], usual: int) -> None:
+        """Up from the pattern's usual value, and then down from it."""
         start = best()
-        field.measure([replace(start, **{knob: value}) for value in values])
+        for side in ([value for value in values if value > usual], [value for value in values[::-1] if value <= usual]):
+            field.walk([replace(start, **{knob: value}) for value in side])
 
     def beside(value: int | None, values: Sequence[int]) -> list[int]:
         return [other for other in values if value and other != value and value / 2 <= other <= value * 2]
 
-    field.measure([*(Knobs("pipelined", source, staging) for source, staging in _SOURCES), default])
+    ways = [Knobs("pipelined", source, staging) for source, staging in _SOURCES if space.maps or source != "mmap"]
+    field.measure(ways)
     # All that follows builds on this choice.
     if len(close := field.leaders(_DROPPED_ABOVE[0])) > 1:
         field.measure(close[:_FINALISTS], again=True)
-    sweep("chunk_size", _CHUNKS)
     if best().pattern == "pipelined":
-        # Readers that wait for storage need no core each.
-        sweep("threads", [count for count in _THREADS if cpus / 16 <= count <= 8 * cpus])
-    if best().threads:
-        # The best chunk size moves with the number of threads.
-        sweep("chunk_size", beside(best().chunk_size, _CHUNKS))
-    sweep("numa_bind", [False] * numa)
+        # Threads come first: where storage is slow to answer, its rate grows with the requests in flight.
+        usual = _USUAL_DIRECT_THREADS if best().source == "direct" else min(space.cpus, 16)
+        sweep("threads", [count for count in _THREADS if count >= space.cpus / 16], usual)
+    sweep("chunk_size", _CHUNKS, _USUAL_CHUNK)
+    if best().chunk_size:
+        # The best number of threads moves with the chunk size.
+        field.measure([replace(best(), threads=count) for count in beside(best().threads, _THREADS)])
+    field.measure([replace(best(), numa_bind=False)] * space.numa)
 
     finalists = field.leaders(_DROPPED_ABOVE[1])[:_FINALISTS]
     for limit in _DROPPED_ABOVE[1:]:
         if len(finalists := field.leaders(limit, finalists)) > 1:
             field.measure(finalists, again=True)
-    return next(iter(field.leaders(1, finalists)), default)
+    return Found(next(iter(field.leaders(1, finalists)), space.default), field.finished)

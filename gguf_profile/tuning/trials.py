@@ -1,96 +1,156 @@
-"""Runs a tuning's trials on live workers, each within what is left of a hard budget, and stores them all."""
+"""Runs a tuning's trials on live workers, and stores them all."""
 
 import json
 import statistics
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any
 
+from gguf_profile.agent.messages import Planned
 from gguf_profile.agent.session import Session
 from gguf_profile.config import Config, load_config
 from gguf_profile.errors import ProfileError
 from gguf_profile.measure.checks import plan_and_check
 from gguf_profile.measure.deployment import Deployment
-from gguf_profile.measure.passes import LeftOut, Passes
+from gguf_profile.measure.passes import CacheHistory, Pass, Passes
 from gguf_profile.measure.recorder import Recorder
 from gguf_profile.output import Output
 from gguf_profile.progress import Progress
+from gguf_profile.report.tuning import flags_of
+from gguf_profile.signals import Interrupt
 from gguf_profile.store import Column
+from gguf_profile.text import listed
 from gguf_profile.tuning.search import Knobs
+from gguf_profile.tuning.stage import Outcome
+from gguf_profile.tuning.workers import Workers
 
-_FIRST_OVERHEAD_SECONDS = 0.4
+_FIRST_OVERHEAD_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
-class Outcome:
-    seconds: float
+class WholeLoad:
+    """The load that trials take samples of."""
+
+    config: Config
     bytes: int
-    whole: bool
-    """Whether it loaded the whole model."""
+    notes: list[str]
 
 
-@dataclass
+@dataclass(frozen=True)
+class _Run:
+    knobs: Knobs
+    config: Config
+    measured: Pass
+    begun: float
+
+
 class Trials:
     """`options` are those of every trial, under its knobs."""
 
-    options: Mapping[str, Any]
-    output: Output
-    recorder: Recorder | None = None
-    left_out: dict[str, str] = field(default_factory=dict)
-    """Why a cache state cannot be had."""
-    refusal: ProfileError | None = None
-    _rows: dict[tuple[Knobs, str, str], tuple[int, Config]] = field(default_factory=dict)
-    _overheads: list[float] = field(default_factory=list)
-    _repeats: int = 0
+    def __init__(self, options: Mapping[str, Any], output: Output, interrupt: Interrupt) -> None:
+        self.options, self._output, self._interrupt = options, output, interrupt
+        self.workers: dict[str | None, Workers] = {}
+        """By the variable that they were started with."""
+        self.recorder: Recorder | None = None
+        self.default: Knobs | None = None
+        self.failures: dict[Knobs, str] = {}
+        self._rows: dict[tuple[Knobs, str, str], tuple[Config, int]] = {}
+        self._overheads: list[float] = []
+        self._preparations: list[float] = []
+        self._repeats = 0
+        self._history = CacheHistory()
 
     @property
     def overhead_seconds(self) -> float:
-        """What a trial takes beyond its pass."""
         return statistics.median(self._overheads[-9:] or [_FIRST_OVERHEAD_SECONDS])
 
-    def run(
-        self, deployment: Deployment, knobs: Knobs, cache: str, stage: str, max_bytes: int | None, seconds: float
-    ) -> Outcome | None:
-        """One pass of at most `seconds`, and as long again if the cache must be filled. None if it cannot run."""
-        begun = time.monotonic()
-        limits = {"max_bytes": max_bytes, "time_limit": max(seconds, 0.01), "cache": cache}
+    def plan_whole(self, pattern: str) -> WholeLoad:
+        """Later trials take samples of this load. A sample would fit where it does not, so they keep its split."""
+        deployment = self.workers[None].deployment
+        config, planned = plan_and_check(deployment, load_config(**self.options, pattern=pattern))
+        notes = [note for plan in planned.values() for note in plan.notes]
+        self._whole = WholeLoad(config, sum(plan.copied_bytes for plan in planned.values()), notes)
+        if self.recorder is None:
+            self.recorder = Recorder(self._output, deployment, config, planned, self._initialise(deployment, planned))
+        return self._whole
+
+    def _initialise(self, deployment: Deployment, planned: Mapping[str, Planned]) -> dict[str, int | None]:
+        return deployment.fleet.step("initialise", Session.ready, dict.fromkeys(planned, ()))
+
+    def run(self, knobs: Knobs, cache: str, max_bytes: int | None, seconds: float) -> Outcome | None:
+        """Raises LeftOut. A failure is only noted, unless it is the default's, an interrupt or a lost worker."""
+        if knobs in self.failures:
+            return None
+        workers = self.workers[knobs.environment]
+        deployment = workers.deployment
         try:
-            config, planned = plan_and_check(deployment, load_config(**{**self.options, **knobs.options(), **limits}))
+            return self._run(deployment, knobs, cache, max_bytes, seconds)
         except ProfileError as error:
-            deployment.fleet.check()
-            self.refusal = error
+            if knobs == self.default:
+                raise
+            self._interrupt.check()
+            if knobs.environment is None:
+                deployment.fleet.check()
+            self.failures[knobs] = str(error)
+            workers.close()
             return None
-        init_ns = deployment.fleet.step("initialise", Session.ready, dict.fromkeys(planned, ()))
-        self.recorder = self.recorder or Recorder(self.output, deployment, config, planned, init_ns)
-        try:
-            measured = Passes(deployment, config, planned, Progress()).measure(deployment.slots, cache, 1, 1)
-        except LeftOut as reason:
-            if stage == "search":
-                self.left_out[cache] = f"{cache.capitalize()} loads were not tuned: {reason}."
-            return None
-        if measured.offsets:
-            trial, _ = self._rows.setdefault((knobs, cache, stage), (len(self._rows), config))
-            self.recorder.record(measured, self._repeats, 0, trial=trial)
-            self._repeats += 1
+
+    def _run(
+        self, deployment: Deployment, knobs: Knobs, cache: str, max_bytes: int | None, seconds: float
+    ) -> Outcome | None:
+        begun = time.monotonic()
+        sample = {"max_bytes": max_bytes, "time_limit": max(seconds, 0.01), "split_mode": self._whole.config.split_mode}
+        config, planned = plan_and_check(
+            deployment, load_config(**{**self.options, **knobs.options(), **sample}, cache=cache)
+        )
+        self._initialise(deployment, planned)
+        ready = time.monotonic()
+        measured = Passes(deployment, config, planned, Progress(), self._history).measure(deployment.slots, cache, 1, 1)
         if measured.error:
             raise measured.error
-        self._overheads.append(time.monotonic() - begun - measured.seconds)
-        cut = any(ended.timed_out for ended in measured.ended.values())
-        sampled = any(plan.sample for plan in planned.values())
-        loaded_all = measured.bytes == sum(plan.copied_bytes for plan in planned.values())
-        return Outcome(measured.seconds, measured.bytes, loaded_all and not cut and not sampled)
+        if not measured.bytes:
+            return None
+        preparation = time.monotonic() - ready - measured.seconds
+        fill_seconds = max(0, preparation - min(self._preparations, default=0)) if cache == "warm" else 0
+        self._preparations.append(preparation)
+        self._last = _Run(knobs, config, measured, begun)
+        planned_bytes = sum(plan.copied_bytes for plan in planned.values())
+        pace, share = measured.projected_seconds / self._whole.bytes, measured.bytes / self._whole.bytes
+        return Outcome(measured.seconds, pace, measured.bytes, planned_bytes, share, fill_seconds)
 
-    def number(self, knobs: Knobs, cache: str, stage: str) -> int | None:
-        return self._rows.get((knobs, cache, stage), (None,))[0]
+    def record(self, stage: str) -> None:
+        assert self.recorder is not None
+        last = self._last
+        key = (last.knobs, last.measured.intent, stage)
+        self._rows.setdefault(key, (last.config, self._whole.bytes))
+        self.recorder.record(last.measured, self._repeats, 0, trial=self.number(*key))
+        self._repeats += 1
+        self._overheads.append(time.monotonic() - last.begun - last.measured.seconds)
+
+    def failure_notes(self) -> list[str]:
+        """One for each cause."""
+        causes: dict[str, list[str]] = {}
+        for knobs, cause in self.failures.items():
+            causes.setdefault(cause, []).append(flags_of(asdict(knobs)))
+        return [f"Not ranked, since it could not run: {listed(flags, 2)}. {cause}" for cause, flags in causes.items()]
+
+    def number(self, knobs: Knobs, cache: str, stage: str) -> int:
+        return list(self._rows).index((knobs, cache, stage))
 
     def config(self, trial: int) -> Config:
-        return next(config for number, config in self._rows.values() if number == trial)
+        return list(self._rows.values())[trial][0]
 
     def table(self) -> dict[str, Column]:
         rows = [
-            {"stage": stage, "cache": cache, **asdict(knobs), "config": json.dumps(config.to_dict())}
-            for (knobs, cache, stage), (_, config) in self._rows.items()
+            {
+                "stage": stage,
+                "cache": cache,
+                **asdict(knobs),
+                "whole_bytes": size,
+                "config": json.dumps(config.to_dict()),
+            }
+            for (knobs, cache, stage), (config, size) in self._rows.items()
         ]
         texts = {"source", "staging", "load_mode", "environment"}
         return {name: [row[name] or "" if name in texts else row[name] for row in rows] for name in rows[0]}

@@ -76,7 +76,8 @@ def test_run_on_an_apu_reads_a_model_that_ram_cannot_hold_twice(cli, model, stan
     limit = 7 << 20
     version_1 = {"memory/memory.limit_in_bytes": limit, "memory/memory.usage_in_bytes": 0}
     made_up.write(sysroot / "sys/fs/cgroup", {"memory.max": limit, "memory.current": 0} | version_1)
-    env = standin.env(1, integrated=1, memory=16 << 20)
+    # The runtime counts the page cache as used, and so finds 1 MiB free.
+    env = standin.env(1, integrated=1, memory=16 << 20, used=15 << 20)
     options = ("--chunk-size", "64K", "--cache", "warm", "--repeats", 1, "--no-ceilings", "--json")
     report = cli("run", model.path, *options, env=env).json
     assert (report["complete"], report["config"]["source"]) == (True, "buffered")

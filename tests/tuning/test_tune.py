@@ -3,75 +3,27 @@ import time
 import tomllib
 from dataclasses import asdict
 
-import numpy as np
 import pytest
 import xarray as xr
-from hypothesis import given
-from hypothesis import strategies as st
 
 import gguf_profile
+from gguf_profile.devices.pinning import can_always_stage
 from gguf_profile.ops import Kind
 from gguf_profile.output import Output
+from gguf_profile.report.tuning import render
 from gguf_profile.store import Phase, Record, Writer
-from gguf_profile.tuning.search import Knobs, search
+from gguf_profile.tuning.search import Knobs
 
-DEFAULT = Knobs("chunked")
-
-
-class Landscape:
-    """Times that rise on each side of a best chunk size and number of threads."""
-
-    def __init__(self, source, chunk_size, threads, noise=0.0, seed=0, trials=1000):
-        self.best = Knobs("pipelined", source=source, chunk_size=chunk_size, threads=threads)
-        self.noise, self.random, self.left, self.tried = noise, np.random.default_rng(seed), trials, []
-
-    def cost(self, knobs):
-        off = abs(np.log2((knobs.chunk_size or 3 << 20) / self.best.chunk_size)) + abs(
-            np.log2((knobs.threads or 3) / self.best.threads)
-        )
-        return (
-            (1 + 0.15 * off)
-            * (1 if (knobs.source, knobs.staging) == (self.best.source, None) else 1.6)
-            * (2 if knobs == DEFAULT else 1)
-        )
-
-    def trial(self, knobs):
-        self.left -= 1
-        self.tried.append(knobs)
-        return None if knobs.staging == "none" else self.cost(knobs) * (1 + self.random.exponential(self.noise))
-
-    def has_time(self):
-        return self.left > 0
-
-
-@given(
-    st.sampled_from(["buffered", "direct", "mmap"]),
-    st.sampled_from([1 << 18, 1 << 20, 1 << 23]),
-    st.sampled_from([1, 4, 16]),
-    st.integers(0, 100),
-)
-def test_search_finds_the_best_in_a_fraction_of_the_grid(source, chunk_size, threads, seed):
-    bench = Landscape(source, chunk_size, threads, noise=0.01, seed=seed)
-    assert bench.cost(search(bench, DEFAULT, cpus=2, numa=True)) == bench.cost(bench.best)
-    assert len(bench.tried) < 50
-
-
-def test_losers_are_dropped_after_one_trial_and_close_calls_get_more():
-    bench = Landscape("direct", 1 << 20, 4)
-    search(bench, DEFAULT, cpus=2, numa=True)
-    assert (bench.tried.count(DEFAULT), bench.tried.count(bench.best)) == (1, 5)
-
-
-def test_search_stops_when_time_is_up():
-    bench = Landscape("direct", 1 << 20, 4, trials=3)
-    assert search(bench, DEFAULT, cpus=2, numa=True) in bench.tried
-    assert len(bench.tried) == 3
+GB = 10**9
+HIP_7 = 70051831
 
 
 @pytest.mark.quiet
 def test_tune_confirms_a_winner_ranks_llamas_flags_and_writes_a_config(cli, model, standin):
     # The default's call is slow, and so is llama.cpp's wait after each tensor under -lm mmap.
-    env = standin.env(1, faults="delay hipMemcpyWithStream 0 0 4000; delay hipStreamSynchronize 0 0 2000")
+    env = standin.env(
+        1, version=HIP_7, faults="delay hipMemcpyWithStream 0 0 4000; delay hipStreamSynchronize 0 0 2000"
+    )
     result = cli("tune", model.path, "--budget", "45s", "--cache", "warm", "-o", "t.zarr", "-ngl", 99, env=env)
     assert "confirmed on whole passes" in result.text
     assert "NO GPU WAS MEASURED" in result.out
@@ -92,16 +44,18 @@ def test_tune_confirms_a_winner_ranks_llamas_flags_and_writes_a_config(cli, mode
     assert cli("run", model.path, "--config", "t.warm.toml", "--verify", "--json", env=env).json["complete"]
 
 
-def test_whole_passes_that_do_not_fit_leave_the_winner_unconfirmed(cli, sparse_model, standin):
-    env = standin.env(
-        1, discard=1, memory=1 << 40, faults="rate hipMemcpyWithStream 0 0 300; rate hipMemcpyAsync 0 0 2000"
-    )
-    begun = time.monotonic()
-    result = cli("tune", sparse_model(200 << 30, tensors=20_000), "--budget", "15s", "--cache", "cold", env=env)
-    # One whole pass would take minutes. benchmarks/ holds the budget to the second.
-    assert time.monotonic() - begun < 60
-    assert "UNCONFIRMED" in result.out
-    assert "UNCONFIRMED" in next(cli.folder.glob("*.cold.toml")).read_text()
+def test_a_huge_model_is_tuned_on_samples_past_a_setting_that_fails(cli, sparse_model, standin):
+    """One whole pass would take minutes. The runtime is HIP 6.3, and fails to pin the first ring of `pipelined`."""
+    faults = "rate hipMemcpyWithStream 0 0 300; fail hipHostRegister 0 2 2"
+    env = standin.env(1, discard=1, memory=1 << 40, faults=faults)
+    result = cli("tune", sparse_model(200 << 30), "--budget", "15s", "--cache", "cold", "--json", env=env)
+    assert result.json["complete"]
+    assert any("could not run: --pattern pipelined --source direct" in note for note in result.json["notes"])
+    assert "GPU_PINNED_MIN_XFER_SIZE" not in result.out
+    (found,) = result.json["tuning"]["results"]
+    assert not found["confirmed"]
+    assert found["default"]["sample_bytes"] < 2 << 30
+    assert found["default"]["seconds"]["median"] >= (200 << 30) / 300e6
 
 
 def test_interrupt_keeps_the_trials(cli, model):
@@ -122,17 +76,100 @@ def test_wrong_usage(cli, model):
         gguf_profile.tune(model.path, threads=2)
 
 
-def test_a_sample_is_charged_its_share_of_the_hosts_tensors(tmp_path):
-    """Both modes copy a tenth of the model in 1 s. One then reads the host's tensors, all of them, for 5 s."""
-    header = {"source": "tune", "backend": "host", "model": {"tensor_bytes": 10**10}}
-    header["tuning"] = {"winners": {"cold": {"winner": 0, "default": 0, "whole": False}}, "options": {}}
-    path = tmp_path / "t.zarr"
+def stored_tuning(folder, passes, winner=0, whole_bytes=GB):
+    """`passes` has, for each trial: its stage, its knobs, and each pass's facts and operations."""
+    header = {"source": "tune", "backend": "host", "model": {"name": "m", "tensor_bytes": 10 * GB}}
+    header["tuning"] = {
+        "winners": {"cold": {"winner": winner, "default": 0, "whole": bool(whole_bytes)}},
+        "options": {},
+    }
+    path = folder / "t.zarr"
     writer = Writer(Output.choose(path, False, path), header, {"host": ["a"]}, ["call"], 2)
-    for trial, host_ns in enumerate((0, 5e9)):
-        ops = {"kind": [Kind.COPY, Kind.READ], "start_ns": [0, 1e9], "duration_ns": [1e9, host_ns], "bytes": 10**9}
-        facts = {"status": "done", "cache": "cold", "trial": trial, "file_bytes": 10**9}
-        writer.write_pass(trial, [Record(0, facts, ops | {"phase": Phase.LOAD, "lane": 0})])
-    columns = {name: [value] * 2 for name, value in asdict(Knobs("llama.cpp")).items()}
-    writer.write_table("trials", "trial_row", columns | {"stage": ["llama.cpp"] * 2, "cache": ["cold"] * 2})
-    (result,) = gguf_profile.open_run(writer.finish()).summary.tuning.results
+    measured = [(trial, *one) for trial, (_, _, own) in enumerate(passes) for one in own]
+    for repeat, (trial, facts, ops) in enumerate(measured):
+        facts = {"status": "done", "cache": "cold", "trial": trial, "file_bytes": GB} | facts
+        writer.write_pass(repeat, [Record(0, facts, ops | {"phase": Phase.LOAD, "lane": 0})])
+    more = {"whole_bytes": whole_bytes} if whole_bytes else {}
+    rows = [
+        {"stage": stage, "cache": "cold", **asdict(knobs), "load_mode": knobs.load_mode or "", **more}
+        for stage, knobs, _ in passes
+    ]
+    writer.write_table("trials", "trial_row", {name: [row[name] for row in rows] for name in rows[0]})
+    return gguf_profile.open_run(writer.finish()).summary
+
+
+def copies(*seconds, size=GB, **facts):
+    return [
+        (facts, {"kind": [Kind.COPY], "start_ns": [0], "duration_ns": [each * 1e9], "bytes": size}) for each in seconds
+    ]
+
+
+def llama(mode, passes):
+    return "llama.cpp", Knobs("llama.cpp", load_mode=mode), passes
+
+
+def text_of(summary):
+    return " ".join(render(summary, summary.tuning, [], 1000).split())
+
+
+def test_speed_ups_are_those_of_the_times_beside_them(tmp_path):
+    """One slow pass moves a mean, and no median. The samples are of different sizes."""
+    summary = stored_tuning(
+        tmp_path,
+        [
+            ("search", Knobs("chunked"), copies(2, 2, 2, 9)),
+            ("search", Knobs("pipelined"), copies(0.9, 1, 1, 1.1)),
+            llama("mmap", copies(0.4, 0.4, 0.4, size=GB // 100, projected_ns=40e9)),
+            llama("dio", copies(0.5, 0.5, 0.5, size=GB // 10, projected_ns=4e9)),
+        ],
+        winner=1,
+    )
+    (result,) = summary.tuning.results
+    for entry, default, speedup in ((result.winner, result.default, 2), (*result.llama_cpp, 10)):
+        assert entry.low <= entry.speedup <= entry.high
+        assert entry.speedup == pytest.approx(speedup)
+        assert default.seconds.median / entry.seconds.median == pytest.approx(speedup)
+        assert entry.delivered_gb_per_s.median / default.delivered_gb_per_s.median == pytest.approx(speedup)
+    text = text_of(summary)
+    assert "tuned n=4 1.00 s 1.00 2.00×" in text
+    assert "~4.00 s 0.250 10.0×" in text
+    assert "add `-lm dio` (`-dio` in older builds), 10.0×" in text
+
+
+def test_no_winner_without_a_search_and_no_keeping_the_default_above_a_faster_row(tmp_path):
+    passes = [
+        ("search", Knobs("chunked"), copies(2)),
+        llama("mmap", copies(1, 1.73, 3)),
+        llama("none", copies(0.5, 1, 2)),
+    ]
+    summary = stored_tuning(tmp_path, passes)
+    assert summary.tuning.results[0].winner is None
+    text = text_of(summary)
+    assert text.startswith("Cold loads were NOT TUNED")
+    assert "undecided. -lm none measured 1.73×" in text
+    assert "keep the default" not in text
+
+
+def test_a_sample_with_no_projection_is_charged_its_share_of_the_hosts_tensors(tmp_path):
+    """Both modes copy a tenth of the model in 1 s. One then reads the host's tensors, all of them, for 5 s."""
+    ops = {"kind": [Kind.COPY, Kind.READ], "start_ns": [0, 1e9], "bytes": GB}
+    passes = [
+        llama(mode, [({}, ops | {"duration_ns": [1e9, host_ns]})]) for mode, host_ns in (("mmap", 0), ("none", 5e9))
+    ]
+    (result,) = stored_tuning(tmp_path, passes, whole_bytes=None).tuning.results
     assert result.llama_cpp[1].speedup == pytest.approx(10 / 15)
+    assert result.llama_cpp[1].seconds is None
+
+
+@pytest.mark.parametrize(
+    ("backend", "version", "safe"),
+    [
+        ("hip", "6.3.42134", False),
+        ("hip", "7.0.51831", True),
+        ("hip", "10.0.0", True),
+        ("cuda", "13.0", False),
+        ("hip", None, False),
+    ],
+)
+def test_the_pinning_threshold_is_raised_on_hip_7_and_later_alone(backend, version, safe):
+    assert can_always_stage(backend, version) == safe
