@@ -1,6 +1,7 @@
 """Sizes and durations, read as people type them and written one way."""
 
 import re
+from decimal import Decimal
 from fractions import Fraction
 
 KIB, MIB, GIB, TIB = (1 << shift for shift in (10, 20, 30, 40))
@@ -61,7 +62,7 @@ def format_seconds(seconds: float) -> str:
 
 def three_digits(value: float) -> str:
     """Three significant digits or more, with no exponent."""
-    return f"{value:.0f}" if abs(value) >= 99.95 or value == 0 else f"{value:#.3g}"
+    return f"{value:.0f}" if abs(value) >= 99.95 or value == 0 else f"{Decimal(f'{value:#.3g}'):f}"
 
 
 def parse_percent(value: object) -> float:

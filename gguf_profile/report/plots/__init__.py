@@ -17,7 +17,7 @@ class Plots:
 
     def account(self) -> LayoutDOM:
         """Where the time of each kind of load went."""
-        return account.draw(self._frame, self._summary.accounts)
+        return account.draw(self._frame, self._summary.accounts, self._summary.source == "import")
 
     def timeline(self) -> LayoutDOM:
         """Each device's operations. Of a large fleet, those of a few devices that stand out."""

@@ -12,11 +12,16 @@ from gguf_profile.units import format_seconds
 _SMALLEST_SHARE = 0.001
 
 
-def draw(frame: Frame, accounts: Sequence[Account]) -> LayoutDOM:
+def draw(frame: Frame, accounts: Sequence[Account], imported: bool) -> LayoutDOM:
     if not accounts:
         return frame.nothing("there is no load time")
     slowest_first = sorted(accounts, key=lambda account: -account.seconds)
-    return tabs({f"{one.cache}, {format_seconds(one.seconds)}": _plot(frame, one) for one in slowest_first})
+    return tabs(
+        {
+            f"{'load' if imported else one.cache}, {format_seconds(one.seconds)}": _plot(frame, one)
+            for one in slowest_first
+        }
+    )
 
 
 def _plot(frame: Frame, account: Account) -> figure:
