@@ -43,7 +43,7 @@ def _gain(entry: Entry) -> str:
 
 def _standing(result: Result, winner: Entry) -> str:
     if winner.trial == result.default.trial:
-        return f"none of {counted(result.tried - 1, 'other setting')} beat the default"
+        return f"{counted(result.tried - 1, 'other setting')} did not beat the default"
     if result.confirmed:
         return f"confirmed on whole passes, {_gain(winner)} as fast as the default"
     if result.stage == "search" or winner.low is None:

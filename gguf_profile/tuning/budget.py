@@ -14,6 +14,7 @@ from gguf_profile.units import KIB
 _OWN_SHARE, _SEARCH_SHARE = 0.7, 0.78
 _WARM_RANKING_SHARE = 0.4
 _FILL_SHARE = 0.3
+_LONGER_RECHECK = 2.5
 _SEARCH_TRIALS = 40
 _LEAST_PASS_SECONDS = 0.15
 _CLOSING_SECONDS, _CLOSING_TRIALS = 1.5, 6
@@ -90,7 +91,7 @@ class Budget:
             stage.fill_seconds, stage.most_bytes = 0, size
             if stage.filled_seconds and not first.whole:
                 self._rates["fill"] = loaded / stage.filled_seconds
-        found = search(stage, space, first.pace)
+        found = search(stage, space, first.pace, warm=cache == "warm")
         winner = found.best if found.best in stage.outcomes else space.default
         self._choose(stage, winner, space.default, found.finished)
         return stage
@@ -106,6 +107,8 @@ class Budget:
             return
         pair = [choice.winner, default]
         whole = [searched.outcomes[knobs][-1].pace * whole_bytes for knobs in pair]
+        # A short cold pass is much slowed by its start, before the read-ahead has grown, and the default's most of all.
+        each = searched.pass_seconds * (_LONGER_RECHECK if cache == "cold" else 1)
         fill = searched.filled_seconds * (1 / searched.outcomes[default][0].share - 1)
         stage = Stage(
             self._runner,
@@ -114,15 +117,15 @@ class Budget:
             "recheck",
             until,
             self._deadline,
-            searched.pass_seconds,
-            2 * searched.pass_seconds,
+            each,
+            2 * each,
             lambda knobs: searched.samples[way_of(knobs)],
         )
         if fill + (MIN_ROUNDS + 1) * (sum(whole) + 2 * self._runner.overhead_seconds) < until - self._clock():
             stage.name, stage.first_bytes, stage.pass_seconds = "confirm", lambda _: None, statistics.mean(whole)
             stage.limit_seconds = min((until - self._clock()) / 2, 0.5 + fill + 3 * max(whole))
             self._progress.say(f"Confirming the {cache} winner on whole passes.")
-        stage.rounds(pair)
+        stage.rounds(pair, grow=cache == "cold")
         if choice.winner in stage.dropped:
             self._choose(searched, default, default, finished=False)
         elif len(stage.outcomes) == len(pair):

@@ -97,7 +97,7 @@ class _Field:
         return [knobs for knobs in ranked if scores[knobs] <= within * scores[ranked[0]]]
 
 
-def search(bench: Bench, space: Space, default_time: float) -> Found:
+def search(bench: Bench, space: Space, default_time: float, warm: bool = False) -> Found:
     """Every knob gets one sweep before any close call is looked at again, so a short budget still turns them all."""
     field = _Field(bench, {space.default: [default_time]})
 
@@ -114,7 +114,8 @@ def search(bench: Bench, space: Space, default_time: float) -> Found:
         return [other for other in values if value and other != value and value / 2 <= other <= value * 2]
 
     ways = [Knobs("pipelined", source, staging) for source, staging in _SOURCES if space.maps or source != "mmap"]
-    field.measure(ways)
+    # Direct reads bypass the cache, so where that is warm they are the least likely to win.
+    field.measure(sorted(ways, key=lambda knobs: warm and knobs.source == "direct"))
     # All that follows builds on this choice.
     if len(close := field.leaders(_DROPPED_ABOVE[0])) > 1:
         field.measure(close[:_FINALISTS], again=True)
