@@ -15,6 +15,7 @@ _SOURCES = (("direct", None), ("buffered", None), ("mmap", None), ("mmap", "none
 _DROPPED_ABOVE = (1.35, 1.15, 1.1, 1.05, 1.05)
 """For each further round, how many times the best time a candidate may take and stay in."""
 _FINALISTS = 4
+_ONE_READER_WITHIN = 1.1
 _BEHIND, _FAR_BEHIND = 1.35, 2
 """A sweep turns back after two candidates that take this many times the best time, or after one."""
 
@@ -89,6 +90,11 @@ class _Field:
             if behind == 2 or knobs not in self.leaders(_FAR_BEHIND):
                 return
 
+    def drop_parallel_readers(self) -> None:
+        self._times = {
+            knobs: times for knobs, times in self._times.items() if knobs.pattern != "pipelined" or knobs.threads == 1
+        }
+
     def leaders(self, within: float, among: Iterable[Knobs] | None = None) -> list[Knobs]:
         """Fastest first. Noise only ever slows a pass, so of two times the lower counts. One failure is out."""
         times = {knobs: self._times[knobs] for knobs in among or self._times if knobs in self._times}
@@ -123,8 +129,12 @@ def search(bench: Bench, space: Space, default_time: float, warm: bool = False) 
         # Threads come first: where storage is slow to answer, its rate grows with the requests in flight.
         usual = _USUAL_DIRECT_THREADS if best().source == "direct" else min(space.cpus, 16)
         sweep("threads", [count for count in _THREADS if count >= space.cpus / 16], usual)
+    # Over a whole load, parallel readers drift apart and make a disk seek. A sample is too short to show that.
+    one_reader = not warm and replace(best(), threads=1) in field.leaders(_ONE_READER_WITHIN)
+    if one_reader:
+        field.drop_parallel_readers()
     sweep("chunk_size", _CHUNKS, _USUAL_CHUNK)
-    if best().chunk_size:
+    if best().chunk_size and not one_reader:
         # The best number of threads moves with the chunk size.
         field.measure([replace(best(), threads=count) for count in beside(best().threads, _THREADS)])
     field.measure([replace(best(), numa_bind=False)] * space.numa)

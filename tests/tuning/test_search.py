@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -66,3 +67,14 @@ def test_nothing_is_mapped_where_ram_has_no_room_for_it():
     bench = Landscape("mmap", 1 << 20, 4)
     bench.search(maps=False)
     assert {knobs.source for knobs in bench.tried} == {None, "buffered", "direct"}
+
+
+@pytest.mark.parametrize(("warm", "threads"), [(False, 1), (True, 2)])
+def test_storage_that_gains_next_to_nothing_from_a_second_reader_gets_one(warm, threads):
+    class Disk(Landscape):
+        def cost(self, knobs):
+            return super().cost(knobs) * (0.92 if knobs.threads == 1 else 1)
+
+    bench = Disk("buffered", 2 << 20, 2)
+    found = search(bench, Space(DEFAULT, cpus=2, numa=False), bench.trial(DEFAULT), warm)
+    assert (found.best.source, found.best.threads) == ("buffered", threads)
