@@ -12,6 +12,7 @@ from gguf_profile.text import counted, printable
 from gguf_profile.units import KIB, format_seconds, format_size, three_digits
 
 CONFIG_MARK = "# Written by `gguf-profile tune`"
+_WORTH_A_LOOK = 1.1
 _LARGEST_FIRST = (
     "-lm none and dio load the largest tensors first, so their samples overstate a gain where storage is slow to "
     "answer. `run --pattern llama.cpp` times the whole load."
@@ -82,10 +83,10 @@ def _advice(result: Result) -> str:
         return f"{_change(choice)}, {_gain(choice)} as fast{' on a sample' * bool(choice.sample_bytes)}.{ties}"
     if fastest.speedup:
         doubt = "the noise could explain that" if fastest.low else "there were too few passes to trust that"
-        return (
-            f"undecided. {flags_of(fastest.knobs)} measured {_gain(fastest)} as fast as the default, but {doubt}. "
-            f"Raise --budget, or {_change(fastest)} and time it."
-        )
+        found = f"{flags_of(fastest.knobs)} measured {_gain(fastest)} as fast as the default, but {doubt}."
+        if fastest.speedup < _WORTH_A_LOOK:
+            return f"keep the default. {found}"
+        return f"undecided. {found} Raise --budget, or {_change(fastest)} and time it."
     if any(entry.speedup and entry.low is None for entry in result.llama_cpp):
         return "keep the default: nothing measured faster, though in too few passes to be sure."
     return "keep the default: nothing measured faster."

@@ -138,7 +138,7 @@ class Budget:
             until = self._after(_WARM_RANKING_SHARE if index + 1 < len(self.choices) else 1, self._deadline)
             share = (until - self._clock()) / len(entrants)
             fill = _FILL_SHARE * share * (cache == "warm")
-            each = max(_LEAST_PASS_SECONDS, (share - fill) / (MIN_ROUNDS + 1) - self._runner.overhead_seconds)
+            each = max(_LEAST_PASS_SECONDS, (share - fill) / (MIN_ROUNDS + 2) - self._runner.overhead_seconds)
             if cache == "cold":
                 each = max(each, _FIRST_SAMPLE_BYTES / self._rates["cold"])
             # One thread feeds the devices in turn, and then reads as much of the host's tensors.
