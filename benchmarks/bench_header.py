@@ -9,8 +9,9 @@ from pathlib import Path
 from gguf import GGUFReader, GGUFWriter
 
 from benchmarks import harness
-from gguf_profile import read_model
+from gguf_profile.model import fingerprint, read_model
 from gguf_profile.model.gguf import limits
+from tests.support import slowfs
 from tests.support.loads import Q8, write_shards
 
 TOKENS = 150_000
@@ -32,6 +33,14 @@ def vocabulary(folder):
     )
     harness.check(f"header with {TOKENS:,} tokens, s", harness.Estimate.of(times["ours"]))
     harness.check("times as fast as gguf.GGUFReader", harness.ratio(times["gguf"], times["ours"]), at_least=100)
+    if reason := slowfs.unavailable():
+        print(f"Not measured on slow storage: {reason}")
+        return
+    program, times = slowfs.build(folder), []
+    for _ in range(5):
+        with slowfs.mounted(program, folder, "bucket") as mount:
+            times.append(harness.seconds(lambda: fingerprint(read_model(mount / path.name))))
+    harness.check("that header and its fingerprint, cold, at 20 ms a request, s", harness.Estimate.of(times))
 
 
 def _start(tensors, keys):
