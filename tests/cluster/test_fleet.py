@@ -83,10 +83,11 @@ def test_only_key_holders_get_in_and_only_the_named_interface_is_open(fabric, cl
     keys = cli.folder / "keys"
     assert {stat.S_IMODE(path.stat().st_mode) for path in keys.iterdir()} == {0o600}
     assert stat.S_IMODE(keys.stat().st_mode) == 0o700
-    for host in (0, 1):
+    # TLS on the fabric, and the scheduler's HTTP on loopback.
+    for host, http in ((0, ["127.0.0.1"]), (1, [])):
         lines = cli("-Hltn", command=["ss"], prefix=fabric.network.on(host)).out.splitlines()
         listening = sorted(line.split()[3].rpartition(":")[0] for line in lines)
-        assert listening == ["127.0.0.1", fabric.network.address(host)]  # HTTP on loopback, TLS on the fabric
+        assert listening == [*http, fabric.network.address(host)]
 
     other = cli.start("cluster", "start", "forged", prefix=fabric.network.on(2))
     other.wait_for("Only this machine can join")

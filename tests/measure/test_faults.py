@@ -116,7 +116,7 @@ def test_read_that_hangs_names_the_file(cli, model, slow_storage, holds_gil):
 
 def test_header_that_hangs_obeys_the_timeout_and_ctrl_c(cli, model, slow_storage):
     path = slow_storage(model.path, hang_from=0)
-    for command in (gguf_profile.profile,):
+    for command in (gguf_profile.profile, gguf_profile.tune):
         with pytest.raises(gguf_profile.ProfileError, match=f"A read of {path} has hung for"):
             command(path, stall_timeout="1s", output=cli.folder / "a.zarr")
     inspect = cli.start("inspect", path)

@@ -165,6 +165,7 @@ def test_a_url_is_refused_wherever_a_path_is_taken(url, model, tmp_path, monkeyp
     for use in (
         lambda: gguf_profile.profile(model.path, output=url),
         lambda: gguf_profile.profile(model.path, cluster=url),
+        lambda: gguf_profile.profile(model.path, config=url),
         lambda: gguf_profile.profile(like=url),
         lambda: gguf_profile.tune(model.path, output=url),
         lambda: gguf_profile.synthesize(url, "1MiB"),

@@ -1,5 +1,7 @@
 """A GGUF header scanner that steps over arrays, where `gguf.GGUFReader` would build a view of every token."""
 
+import itertools
+import operator
 import struct
 from typing import Any, NamedTuple
 
@@ -175,13 +177,13 @@ class _Scanner:
         length_at = struct.Struct(self.order + "Q").unpack_from
         while count:
             first = at = self.hold(8)
-            window, done = self.window, 0
+            window, left = self.window, itertools.repeat(None, count)
             try:
-                for done in range(count):  # noqa: B007 (it is read once the loop has failed)
+                for _ in left:
                     at += 8 + length_at(window, at)[0]
                 count = 0
             except (struct.error, OverflowError):
-                count -= done
+                count = operator.length_hint(left) + 1
             self.skip(at - first)
 
     def entries(self, count: int) -> list[Entry]:
