@@ -20,6 +20,7 @@ from gguf_profile.storage import page_cache, residency
 from tests.support import slowfs
 
 NOBODY = 65534
+MAP_LOCKED = 0x2000
 
 
 @pytest.fixture(scope="module")
@@ -155,7 +156,8 @@ def test_a_fill_that_the_time_limit_ends_sets_the_sample(cli, large, slow_storag
 
 def test_cold_is_left_out_while_another_process_maps_the_model(cli, model):
     with model.path.open("rb") as file:
-        mapping = mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE, mmap.PROT_READ)
+        # Locked, since some virtual machines reclaim idle pages even where they are mapped.
+        mapping = mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE | MAP_LOCKED, mmap.PROT_READ)
     with mapping:
         report = cli("run", model.path, "--repeats", 1, "--json").json
         assert [one["cache"] for one in report["passes"]] == ["warm"]
