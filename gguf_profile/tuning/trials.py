@@ -25,7 +25,7 @@ from gguf_profile.tuning.search import Knobs
 from gguf_profile.tuning.stage import Outcome
 from gguf_profile.tuning.workers import Workers
 
-_FIRST_OVERHEAD_SECONDS = 0.25
+_FIRST_OVERHEAD_SECONDS = 0.15
 
 
 @dataclass(frozen=True)

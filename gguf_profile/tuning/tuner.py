@@ -115,7 +115,8 @@ class Tuner:
         trials, choices = self._trials, self._budget.choices
         untuned = [] if error else [self._untuned(cache) for cache in self._caches if cache not in choices]
         if trials.recorder is None or trials.recorder.writer.discard_if_empty():
-            raise error or ProfileError(f"No trial could run. {' '.join(untuned)}")
+            reasons = " ".join(untuned) if self._budget.left_out else "The budget ran out first. Raise --budget."
+            raise error or ProfileError(f"No trial could run. {reasons}")
         winners = {
             cache: {
                 "winner": trials.number(choice.winner, cache, choice.stage),
