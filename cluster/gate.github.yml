@@ -34,7 +34,7 @@ jobs:
           "$TOOL/.venv/bin/gguf-profile" run "$MODEL" --backend hip --config "$TOOL/configs/gate.toml" \
             -o "$RUNNER_TEMP/new.zarr"
 
-      # Exit 3: slower. Exit 4: too noisy to tell.
+      # Exit 3: slower. Exit 4: too noisy to tell, or the model, the GPUs or the bytes are not the baseline's.
       - name: Compare with the baseline
         if: ${{ !inputs.accept }}
         run: |

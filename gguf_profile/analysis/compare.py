@@ -215,5 +215,5 @@ def _side(cells: PassTable) -> Side:
         gpu_measured=said.get("gpu_measured"),
         complete=said["complete"],
         sample=bool(said.get("sample")),
-        holds_load=bool(list_series(cells)),
+        holds_load=cells.holds_load,
     )

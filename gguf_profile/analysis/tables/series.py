@@ -94,7 +94,7 @@ def traced_series(cells: PassTable, groups: Sequence[str], per_byte: bool) -> di
     """For a trace, or a run that stands beside one: each group's slowest process, and its upload calls alone."""
     found = {}
     for group in groups:
-        counted = cells.done & (cells.imported | (cells.group == group))
+        counted = cells.done & cells.holds_load & (cells.imported | (cells.group == group))
         repeats = (np.flatnonzero(cells.repeat == repeat) for repeat in np.unique(cells.repeat))
         rounds = [members for members in repeats if counted[members].all()]
         size = _median([cells.copied_bytes[members].sum() for members in rounds])
