@@ -15,7 +15,7 @@ _OWN_SHARE, _SEARCH_SHARE = 0.7, 0.78
 _WARM_RANKING_SHARE = 0.4
 _FILL_SHARE = 0.3
 _LONGER_RECHECK = 2.5
-_SEARCH_TRIALS = 40
+_SEARCH_TRIALS, _LEAST_SEARCH_SECONDS = 40, 2.5
 _LEAST_PASS_SECONDS = 0.15
 _CLOSING_SECONDS, _CLOSING_TRIALS = 1.5, 8
 _FIRST_SAMPLE_BYTES = 512 * KIB
@@ -66,7 +66,11 @@ class Budget:
         for index, cache in enumerate(caches):
             until = self._after(1 / (len(caches) - index), end)
             self._progress.say(f"Searching for the fastest {cache} load.")
-            if searched := self._search(cache, space, self._after(_SEARCH_SHARE, until)):
+            # A budget too short for every stage is best spent on one search.
+            searching = max(
+                self._after(_SEARCH_SHARE, until), min(self._deadline, self._clock() + _LEAST_SEARCH_SECONDS)
+            )
+            if searched := self._search(cache, space, searching):
                 self._confirm(searched, space.default, whole_bytes, until)
 
     def _search(self, cache: str, space: Space, until: float) -> Stage | None:

@@ -80,6 +80,7 @@ class Trials:
 
     def run(self, knobs: Knobs, cache: str, max_bytes: int | None, seconds: float) -> Outcome | None:
         """Raises LeftOut. A failure is only noted, unless it is the default's, an interrupt or a lost worker."""
+        self._interrupt.check()
         if knobs in self.failures:
             return None
         workers = self.workers[knobs.environment]

@@ -65,7 +65,9 @@ def test_interrupt_keeps_the_trials(cli, model):
         time.sleep(0.05)
     tuning.process.send_signal(signal.SIGINT)
     assert "SIGINT" in tuning.finish(1).error
-    assert xr.open_zarr(cli.folder / "t.zarr", group="trials").sizes["trial_row"] >= 2
+    trials = xr.open_zarr(cli.folder / "t.zarr", group="trials")
+    assert trials.sizes["trial_row"] >= 2
+    assert set(trials.cache.values) == {"cold"}
 
 
 def test_wrong_usage(cli, model):
