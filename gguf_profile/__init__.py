@@ -8,6 +8,7 @@ from gguf_profile.version import __version__
 
 if TYPE_CHECKING:
     from gguf_profile.api.planning import plan_model
+    from gguf_profile.api.prefetching import prefetch
     from gguf_profile.api.profiling import IncompleteRun, Interrupted, profile, profiling
     from gguf_profile.api.stored_run import Run, compare, open_run
     from gguf_profile.api.tracing import export_run, import_trace
@@ -30,6 +31,7 @@ __all__ = [
     "list_devices",
     "open_run",
     "plan_model",
+    "prefetch",
     "profile",
     "profiling",
     "read_model",
@@ -40,6 +42,7 @@ __all__ = [
 
 # Lightest first, so that a name loads no more than it must.
 _HOMES = (
+    "api.prefetching",
     "model",
     "api.planning",
     "devices.inventory",

@@ -10,7 +10,7 @@ import psutil
 
 from gguf_profile.devices import DeviceInfo
 from gguf_profile.model import Model
-from gguf_profile.storage.page_cache import filesystem
+from gguf_profile.storage.filesystems import filesystem
 from gguf_profile.system import topology
 from gguf_profile.system.cpus import cpu_quota, numa_balancing
 from gguf_profile.system.ram import available_ram, cgroup_limit

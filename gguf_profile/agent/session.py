@@ -22,6 +22,7 @@ from gguf_profile.plan.ready_made import plan_table
 from gguf_profile.replay import Replay, RingHandle, Team, Timings, direct_block_bytes, project_ns, shared_ring
 from gguf_profile.storage import page_cache
 from gguf_profile.storage.fill import fill
+from gguf_profile.storage.residency import DROPPED_AT_OPEN
 from gguf_profile.system import topology
 from gguf_profile.system.ram import available_ram
 
@@ -126,7 +127,7 @@ class Session:
         elif evict and label != "cold":
             obstacle = page_cache.why_kept(self._model)
         elif not evict and label != "warm" and page_cache.dropped_at_open(self._model):
-            obstacle = page_cache.DROPPED_AT_OPEN
+            obstacle = DROPPED_AT_OPEN
         map_ns = page_cache.map_ns_per_page(self._model, ranges) if label == "warm" else None
         return Residency(fraction, available_ram(), obstacle, map_ns)
 

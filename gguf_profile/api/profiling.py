@@ -15,6 +15,7 @@ from gguf_profile.model import model_reference, read_model
 from gguf_profile.output import Output
 from gguf_profile.paths import local_path
 from gguf_profile.progress import Progress
+from gguf_profile.report.progress import progress_for
 from gguf_profile.signals import Interrupt, deferred_signals
 from gguf_profile.surroundings import dask_failure
 
@@ -107,6 +108,10 @@ class ClusterTarget:
     scheduler: str | None = None
     dashboard: str = DASHBOARD
 
+    def __post_init__(self) -> None:
+        if sum(way is not None for way in (self.client, self.cluster, self.scheduler)) > 1:
+            raise UsageError("Name one cluster: --cluster, --scheduler or a client.")
+
     def check(
         self,
         model: str | None,
@@ -116,11 +121,8 @@ class ClusterTarget:
         stall_seconds: float | None = None,
     ) -> Output:
         """Refuse what can be refused before any process starts."""
-        named = sum(way is not None for way in (self.client, self.cluster, self.scheduler))
-        if named > 1:
-            raise UsageError("Name one cluster: --cluster, --scheduler or a client.")
         # On a cluster, only the nodes need the model.
-        if model and not named:
+        if model and self.client is None and self.cluster is None and self.scheduler is None:
             read_model(model, stall_seconds=stall_seconds)
         place = Output.choose(output, overwrite, Path(model or "like"))
         if like is not None and place.path == local_path(like).resolve():
@@ -151,6 +153,12 @@ class ClusterTarget:
             if interrupt.name:
                 raise Interrupted(f"Interrupted by {interrupt.name}. The run had finished, and is in {stored}.", run)
             yield run
+
+    @contextlib.contextmanager
+    def connection(self, config: Config, progress: Progress) -> Iterator[tuple["Client", Interrupt]]:
+        """For a job that stores nothing."""
+        with _interruptible() as interrupt, self._connected(config, progress, interrupt) as client:
+            yield client, interrupt
 
     def _connected(
         self, config: Config, progress: Progress, interrupt: Interrupt
@@ -184,11 +192,3 @@ def _interruptible() -> Iterator[Interrupt]:
             if interrupt.name:
                 raise Interrupted(str(error), None) from None
             raise
-
-
-def progress_for(progress: Progress | bool) -> Progress:
-    if progress is True:
-        from gguf_profile.report.progress import stderr_progress
-
-        return stderr_progress()
-    return progress or Progress()

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gguf_profile.api.profiling import ClusterTarget, PathLike, progress_for
+from gguf_profile.api.profiling import ClusterTarget, PathLike
 from gguf_profile.cluster.launch import DASHBOARD
 from gguf_profile.config import given_options, load_config
 from gguf_profile.errors import ProfileError, UsageError
@@ -13,6 +13,7 @@ from gguf_profile.model import model_reference
 from gguf_profile.output import write_error
 from gguf_profile.plan.settings import PLACEMENT
 from gguf_profile.progress import Progress
+from gguf_profile.report.progress import progress_for
 from gguf_profile.signals import Interrupt
 from gguf_profile.units import parse_seconds
 

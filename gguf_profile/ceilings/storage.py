@@ -10,6 +10,7 @@ from gguf_profile.ceilings.rate import Rate, fastest
 from gguf_profile.model import Model
 from gguf_profile.replay import direct_block_bytes
 from gguf_profile.storage import page_cache
+from gguf_profile.storage.filesystems import IN_RAM, OWN_CACHE, filesystem
 from gguf_profile.units import MIB
 
 # A spinning disk likes one reader, whose requests stay in order; an SSD a few; striped or remote storage many.
@@ -20,7 +21,7 @@ _BUFFERED = Readers(8, 4 * MIB)
 def storage_ceiling(model: Model, seconds: float, cpus: set[int], may_evict: bool) -> Rate | None:
     """The best of several ways to read. None for a file that storage does not hold, or will not give uncached."""
     status = model.path.stat()
-    if page_cache.filesystem(model.path) in (*page_cache.IN_RAM, *page_cache.OWN_CACHE) or not status.st_nlink:
+    if filesystem(model.path) in (*IN_RAM, *OWN_CACHE) or not status.st_nlink:
         return None
     total = model.file_starts[-1] + model.files[-1].bytes
     direct = _DIRECT if direct_block_bytes(model) else ()

@@ -6,8 +6,12 @@ import os
 import signal
 import sys
 
+from gguf_profile.cli import prefix
+
 
 def main() -> None:
+    if found := prefix.models_and_command(sys.argv[1:]):
+        prefix.become(*found)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # NumPy would start a thread for each core, and reserve memory for it, which `ulimit -u` or -v may not allow.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -42,3 +42,6 @@ def join(stderr: StderrProgress, /, directory: str, **options: Any) -> None:
     """
     join_cluster(directory, progress=stderr.progress, **options)
     stderr.progress.say("Stopped.")
+
+
+COMMANDS = (cluster,)

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import click
 
 from gguf_profile.cluster.launch import DASHBOARD
-from gguf_profile.config import Config
 from gguf_profile.options import options_of, switch
 from gguf_profile.progress import Progress
 from gguf_profile.report.layout import to_json
@@ -29,6 +28,9 @@ dashboard_option = click.option(
 
 def config_options(names: Iterable[str] | None = None) -> Callable[[F], F]:
     """Values stay as typed, and None when absent: `load_config` checks them, for the API too."""
+    # Not at the top, since `prefetch` has no use for NumPy.
+    from gguf_profile.config import Config
+
     known = options_of(Config)
 
     def decorate(command: F) -> F:

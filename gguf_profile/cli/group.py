@@ -1,5 +1,6 @@
 """The command line. Errors are printed here alone."""
 
+import importlib
 import io
 import logging
 import os
@@ -7,24 +8,41 @@ import sys
 
 import click
 
-from gguf_profile.cli import cluster, model, runs, traces
 from gguf_profile.cli.common import StderrProgress
 from gguf_profile.errors import ProfileError
 from gguf_profile.surroundings import explain
 from gguf_profile.version import __version__
 
+_MODULES = ("prefetch", "runs", "model", "traces", "cluster")
+"""`prefetch` is first, so that it starts to read without the packages that the others load."""
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+
+class _Commands(click.Group):
+    """Loads modules until it has the command."""
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for module in _MODULES:
+            if cmd_name not in self.commands:
+                self._load(module)
+        return self.commands.get(cmd_name)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        for module in _MODULES:
+            self._load(module)
+        return super().list_commands(ctx)
+
+    def _load(self, module: str) -> None:
+        for command in importlib.import_module(f"gguf_profile.cli.{module}").COMMANDS:
+            self.add_command(command)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="gguf-profile")
 def commands() -> None:
     """Time how a GGUF model loads onto GPUs, on every device of every node.
 
     Start with: gguf-profile run MODEL.gguf
     """
-
-
-for _command in (*runs.COMMANDS, *model.COMMANDS, *traces.COMMANDS, cluster.cluster):
-    commands.add_command(_command)
 
 
 def exit_status() -> int:

@@ -1,15 +1,16 @@
 """Finds a cluster's workers, waits for those that are expected, and says who is missing."""
 
+import contextlib
 import os
 import pkgutil
 import socket
 import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from gguf_profile.agent.messages import Identity
 from gguf_profile.cluster import scheduler_side, worker_side
-from gguf_profile.cluster.client_side import Fleet
+from gguf_profile.cluster.client_side import Fleet, SchedulerLost
 from gguf_profile.config import Config
 from gguf_profile.dask_internals import get_address_host
 from gguf_profile.errors import ProfileError
@@ -38,6 +39,25 @@ def _wrong_version(places: list[str]) -> ProfileError:
     return ProfileError(
         f"This is gguf-profile {__version__}, unlike on {listed(places)}. Install the same version there."
     )
+
+
+@contextlib.contextmanager
+def claimed(fleet: Fleet, config: Config, progress: Progress) -> Iterator[None]:
+    """Have the cluster alone."""
+    deadline, said = time.monotonic() + config.wait, False
+    while not fleet.on_scheduler(scheduler_side.claim, fleet.client.id, fleet.run):
+        fleet.interrupt.check()
+        if time.monotonic() >= deadline:
+            raise ProfileError(f"Another run still has this cluster after {config.wait:g} s. Raise --wait.")
+        if not said:
+            progress.say("Waiting for another run on this cluster to end.")
+            said = True
+        time.sleep(0.25)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(SchedulerLost):
+            fleet.on_scheduler(scheduler_side.unclaim, fleet.client.id, fleet.run)
 
 
 def find_workers(fleet: Fleet, config: Config, progress: Progress) -> tuple[Nodes, list[str]]:

@@ -11,8 +11,9 @@ from gguf_profile.measure.assignment import DeviceSlot, by_node, by_worker
 from gguf_profile.measure.deployment import Deployment
 from gguf_profile.ops import Ranges, merge_ranges, range_bytes
 from gguf_profile.progress import Progress
-from gguf_profile.storage.fill import has_small_folios
-from gguf_profile.storage.page_cache import DROPPED_AT_OPEN, cache_label
+from gguf_profile.storage.filesystems import has_small_folios
+from gguf_profile.storage.page_cache import cache_label
+from gguf_profile.storage.residency import DROPPED_AT_OPEN
 from gguf_profile.text import listed
 from gguf_profile.units import format_size
 

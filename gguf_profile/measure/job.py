@@ -10,9 +10,8 @@ from distributed import Client
 
 from gguf_profile.agent.messages import Planned
 from gguf_profile.agent.session import Session
-from gguf_profile.cluster import scheduler_side
-from gguf_profile.cluster.client_side import Fleet, SchedulerLost
-from gguf_profile.cluster.discovery import check_scheduler, find_workers
+from gguf_profile.cluster.client_side import Fleet
+from gguf_profile.cluster.discovery import check_scheduler, claimed, find_workers
 from gguf_profile.config import Config
 from gguf_profile.errors import ProfileError
 from gguf_profile.measure.assignment import DeviceSlot, assign_devices, by_node, by_worker
@@ -102,30 +101,12 @@ def deployed(
     fleet = Fleet(client, interrupt, config.stall_timeout)
     fleet.model = model if isinstance(model, str) else None
     check_scheduler(fleet)
-    with _claimed(fleet, config, progress), contextlib.closing(fleet):
+    with claimed(fleet, config, progress), contextlib.closing(fleet):
         nodes, notes = find_workers(fleet, config, progress)
         slots = assign_devices(fleet, nodes, config)
         if settings := list(dict.fromkeys(text for slot in slots for text in slot.identity.disturbances)):
             notes.append(f"The Dask workers have settings that disturb timing: {listed(settings)}.")
         yield deploy(fleet, slots, model, config), notes
-
-
-@contextlib.contextmanager
-def _claimed(fleet: Fleet, config: Config, progress: Progress) -> Iterator[None]:
-    deadline, said = time.monotonic() + config.wait, False
-    while not fleet.on_scheduler(scheduler_side.claim, fleet.client.id, fleet.run):
-        fleet.interrupt.check()
-        if time.monotonic() >= deadline:
-            raise ProfileError(f"Another run still has this cluster after {config.wait:g} s. Raise --wait.")
-        if not said:
-            progress.say("Waiting for another run on this cluster to end.")
-            said = True
-        time.sleep(0.25)
-    try:
-        yield
-    finally:
-        with contextlib.suppress(SchedulerLost):
-            fleet.on_scheduler(scheduler_side.unclaim, fleet.client.id, fleet.run)
 
 
 def _announcement(

@@ -12,11 +12,13 @@ from gguf_profile.units import MIB
 PREFIX = "ollama:"
 _DEFAULT_PLACE = ("registry.ollama.ai", "library")
 _WEIGHTS = "application/vnd.ollama.image.model"
+_COMPANIONS = ("application/vnd.ollama.image.projector", "application/vnd.ollama.image.adapter")
 # A user's own server, then the service that Ollama's installer sets up.
 _STORES = ("~/.ollama/models", "/usr/share/ollama/.ollama/models")
 
 
-def ollama_files(reference: str) -> list[Path]:
+def ollama_files(reference: str, companions: bool = False) -> list[Path]:
+    """`companions` adds its projector and adapters."""
     wanted = reference.removeprefix(PREFIX).strip().removeprefix("//")
     *place, last = wanted.split("/")
     name, _, tag = last.partition(":")
@@ -33,7 +35,7 @@ def ollama_files(reference: str) -> list[Path]:
         for manifest in sorted(store.glob("manifests/*/*/*/*")):
             # Ollama's names ignore case.
             if [part.lower() for part in manifest.parts[-4:]] == [part.lower() for part in parts]:
-                return _blobs(store, manifest, wanted)
+                return _blobs(store, manifest, wanted, (_WEIGHTS, *(_COMPANIONS if companions else ())))
             present.append(_short_name(manifest.parts[-4:]))
     if len(shut) == len(stores):
         raise ProfileError(
@@ -57,11 +59,11 @@ def _short_name(parts: tuple[str, ...]) -> str:
     return f"{'/'.join(path)}:{tag}"
 
 
-def _blobs(store: Path, manifest: Path, wanted: str) -> list[Path]:
+def _blobs(store: Path, manifest: Path, wanted: str, kinds: tuple[str, ...]) -> list[Path]:
     try:
         with manifest.open("rb") as file:
             layers = json.loads(file.read(4 * MIB))["layers"] or []
-        digests = [layer["digest"] for layer in layers if layer["mediaType"] == _WEIGHTS]
+        digests = [layer["digest"] for kind in kinds for layer in layers if layer["mediaType"] == kind]
         if not all(re.fullmatch(r"sha256[:-][0-9a-fA-F]+", digest) for digest in digests):
             raise ValueError
     except OSError as error:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from gguf_profile.errors import ProfileError
 from gguf_profile.model import ollama
+from gguf_profile.model.files import model_reference
 from gguf_profile.model.gguf import limits
 from gguf_profile.model.gguf.header import FIRST_READ_BYTES, Header, HeaderError, check_limit, damaged, scan_header
 from gguf_profile.model.gguf.shards import shard_paths, shard_place
@@ -17,20 +18,10 @@ from gguf_profile.model.gguf.sniff import SNIFFED_BYTES, what_it_is
 from gguf_profile.model.gguf.tensors import tensors_of
 from gguf_profile.model.reading import naming, opened, watched
 from gguf_profile.model.table import Model, ModelFile, Tensor
-from gguf_profile.paths import is_url, local_path
 from gguf_profile.units import MIB
 
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
 _PIECE_BYTES = 4 * MIB
-
-
-def model_reference(name: str | os.PathLike[str]) -> str:
-    """A name for the model that means the same in any process, whatever its working directory."""
-    if isinstance(name, str) and name.startswith(ollama.PREFIX):
-        return name
-    if is_url(name):
-        raise ProfileError(f"{name} is an address, and only local files are read. Download the model first.")
-    return os.fspath(local_path(name).absolute())
 
 
 def read_model(path: str | os.PathLike[str], *, stall_seconds: float | None = None) -> Model:

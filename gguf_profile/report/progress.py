@@ -4,23 +4,30 @@ import contextlib
 import sys
 import time
 from datetime import datetime
-
-from rich.console import Console
-from rich.live import Live
-from rich.progress_bar import ProgressBar
-from rich.table import Table
-from rich.text import Text
+from typing import TYPE_CHECKING
 
 from gguf_profile.progress import Progress
 from gguf_profile.text import printable
 from gguf_profile.units import format_size, three_digits
 
+if TYPE_CHECKING:
+    from rich.console import Console
+
 _LOG_EVERY_SECONDS = 10
 
 
 def stderr_progress() -> Progress:
+    if not sys.stderr or not sys.stderr.isatty():
+        return _Log()
+    # Loading rich would take a twentieth of a second from `prefetch`, so a log does without it.
+    from rich.console import Console
+
     console = Console(stderr=True)
-    return _Bar(console) if console.is_interactive and sys.stderr.isatty() else _Log()
+    return _Bar(console) if console.is_interactive else _Log()
+
+
+def progress_for(progress: Progress | bool) -> Progress:
+    return stderr_progress() if progress is True else progress or Progress()
 
 
 class _Log(Progress):
@@ -63,7 +70,9 @@ class _Log(Progress):
 
 
 class _Bar(_Log):
-    def __init__(self, console: Console) -> None:
+    def __init__(self, console: "Console") -> None:
+        from rich.live import Live
+
         self._live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
 
     def say(self, message: str) -> None:
@@ -75,6 +84,10 @@ class _Bar(_Log):
         self._show()
 
     def _show(self) -> None:
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
         line = Table.grid(padding=(0, 1))
         line.add_row(Text(self._name), ProgressBar(self._total_bytes, self._done_bytes, 20), Text(self._state()))
         self._live.update(line)

@@ -1,8 +1,10 @@
 """The C library's own calls: they take plain addresses, and let go of the GIL however long they last."""
 
+import contextlib
 import ctypes
 import mmap
 import os
+from collections.abc import Iterator
 
 MAP_FIXED = 0x10
 _MAP_FAILED = ctypes.c_void_p(-1).value
@@ -29,3 +31,12 @@ def map_shared(
     if address == _MAP_FAILED:
         raise last_error()
     return address
+
+
+@contextlib.contextmanager
+def mapped(descriptor: int, offset: int, size: int = mmap.PAGESIZE) -> Iterator[int]:
+    address = map_shared(descriptor, offset, size)
+    try:
+        yield address
+    finally:
+        munmap(address, size)

@@ -14,18 +14,12 @@ import psutil
 from gguf_profile.model import Model
 from gguf_profile.ops import Ranges, in_files, range_bytes
 from gguf_profile.storage import libc, residency
+from gguf_profile.storage.filesystems import IN_RAM, OWN_CACHE, filesystem
 from gguf_profile.storage.reading import opened
 from gguf_profile.text import listed
 from gguf_profile.units import MIB
 
 COLD_AT_MOST, WARM_AT_LEAST = 0.02, 0.99
-OWN_CACHE = ("gpfs", "zfs")
-"""Filesystems that keep file data in a cache of their own."""
-IN_RAM = ("ramfs", "tmpfs")
-DROPPED_AT_OPEN = (
-    "the model's filesystem drops a file's page cache each time that it is opened, so every load is cold. Mount it so "
-    "that it keeps the cache (FUSE's kernel_cache or auto_cache), or copy the model to a local disk"
-)
 _PROBES, _ROUNDS = 256, 4
 _PROBE_SECONDS = 0.25
 _MAPPINGS, _HUGE_PAGE_BYTES = 16, 2 * MIB
@@ -44,12 +38,6 @@ def common_label(labels: Iterable[str]) -> str:
     """The label of a pass whose nodes have these."""
     distinct = set(labels)
     return distinct.pop() if len(distinct) == 1 else "unknown" if "unknown" in distinct else "partial"
-
-
-def filesystem(path: Path) -> str | None:
-    real = path.resolve()
-    mounts = [mount for mount in psutil.disk_partitions(all=True) if real.is_relative_to(mount.mountpoint)]
-    return max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else None
 
 
 def evict(model: Model) -> None:
@@ -146,14 +134,4 @@ def _mapped_by(model: Model) -> list[str]:
 
 
 def dropped_at_open(model: Model) -> bool:
-    """Whether opening a file empties its cache, as FUSE does unless it is mounted to keep it."""
-    if why_unseen(model):
-        return False
-    file = model.files[0]
-    with opened(file) as descriptor:
-        page = residency.Page(file, descriptor, 0)
-        page.read()
-        if not residency.are_cached([page])[0]:
-            return False
-        with opened(file):
-            return not residency.are_cached([page])[0]
+    return not why_unseen(model) and residency.dropped_at_open(model.files[0])

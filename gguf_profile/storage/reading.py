@@ -1,6 +1,7 @@
 """Opening and reading a model's files, with errors that name the file and the cause."""
 
 import contextlib
+import ctypes
 import errno
 import os
 from collections.abc import Iterator
@@ -46,6 +47,16 @@ def read_into(file: ModelFile, descriptor: int, offset: int, address: int, size:
                 f"{file.path} cannot be read at byte {offset + done:,}: {error.strerror}. Check the storage that "
                 "holds it"
             )
+
+
+def read_through(file: ModelFile, descriptor: int, begin: int, end: int) -> None:
+    """Like reading these bytes, but nothing is copied."""
+    with contextlib.suppress(OSError), open(os.devnull, "wb", 0) as null:  # noqa: PTH123
+        while begin < end and (count := os.sendfile(null.fileno(), descriptor, begin, end - begin)):
+            begin += count
+    if begin < end:
+        rest = ctypes.create_string_buffer(end - begin)
+        read_into(file, descriptor, begin, ctypes.addressof(rest), len(rest))
 
 
 def _changed_size(file: ModelFile, descriptor: int) -> ProfileError:

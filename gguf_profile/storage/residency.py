@@ -12,14 +12,21 @@ import mmap
 import os
 import resource
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gguf_profile.errors import ProfileError
 from gguf_profile.model.table import ModelFile
 from gguf_profile.storage import libc
-from gguf_profile.storage.reading import read_into
+from gguf_profile.storage.reading import opened, read_into
 from gguf_profile.units import GIB
+
+DROPPED_AT_OPEN = (
+    "the model's filesystem drops a file's page cache each time that it is opened, so every load is cold. Mount it so "
+    "that it keeps the cache (FUSE's kernel_cache or auto_cache), or copy the model to a local disk"
+)
+# Only the lowest bit of a page's state has a meaning.
+_MISSING = bytes(range(0, 256, 2))
 
 
 class Page(NamedTuple):
@@ -34,7 +41,7 @@ class Page(NamedTuple):
 
 def can_map(descriptor: int) -> bool:
     try:
-        with _mapped(descriptor, 0):
+        with libc.mapped(descriptor, 0):
             return True
     except OSError as error:
         if error.errno != errno.ENODEV:
@@ -45,31 +52,35 @@ def can_map(descriptor: int) -> bool:
 def are_cached(pages: Sequence[Page]) -> list[bool]:
     """Leaves the cache as it was."""
     files = {page.descriptor: page.file for page in pages}
-    if all(_mincore_is_truthful(file, descriptor) for descriptor, file in files.items()):
-        return [_in_core(page.descriptor, page.offset) for page in pages]
+    if all(mincore_is_truthful(file, descriptor) for descriptor, file in files.items()):
+        return [cached_bytes(page.descriptor, page.offset, 1) > 0 for page in pages]
     missing = _fault_all(list(dict.fromkeys(pages)))
     return [page not in missing for page in pages]
 
 
-@contextlib.contextmanager
-def _mapped(descriptor: int, offset: int) -> Iterator[int]:
-    address = libc.map_shared(descriptor, offset, mmap.PAGESIZE)
-    try:
-        yield address
-    finally:
-        libc.munmap(address, mmap.PAGESIZE)
+def dropped_at_open(file: ModelFile) -> bool:
+    """Whether opening a file empties its cache, as FUSE does unless it is mounted to keep it."""
+    with opened(file) as descriptor:
+        page = Page(file, descriptor, 0)
+        page.read()
+        if not are_cached([page])[0]:
+            return False
+        with opened(file):
+            return not are_cached([page])[0]
 
 
-def _in_core(descriptor: int, offset: int) -> bool:
-    state = ctypes.create_string_buffer(1)
-    with _mapped(descriptor, offset) as address:
-        failed = libc.mincore(address, mmap.PAGESIZE, state)
-    return bool(failed or state.raw[0] & 1)
+def cached_bytes(descriptor: int, offset: int, size: int) -> int:
+    """By the word of `mincore`, from the start of a page."""
+    states = ctypes.create_string_buffer(-(-size // mmap.PAGESIZE))
+    with libc.mapped(descriptor, offset, size) as address:
+        if libc.mincore(address, size, states):
+            return size
+    return min(size, len(states.raw.translate(None, _MISSING)) * mmap.PAGESIZE)
 
 
-def _mincore_is_truthful(file: ModelFile, descriptor: int) -> bool:
+def mincore_is_truthful(file: ModelFile, descriptor: int) -> bool:
     """Where it is not, it finds even a page far beyond the file's end."""
-    return not _in_core(descriptor, (file.bytes // GIB + 2) * GIB)
+    return not cached_bytes(descriptor, (file.bytes // GIB + 2) * GIB, 1)
 
 
 def _fault_all(pages: Sequence[Page]) -> set[Page]:
@@ -103,7 +114,7 @@ def _fault_all(pages: Sequence[Page]) -> set[Page]:
 
 def _faults_from_storage(page: Page) -> bool:
     # The kernel touches the page, in a write: where it cannot be read, that fails, and a touch here would be a SIGBUS.
-    with _mapped(page.descriptor, page.offset) as address, io.FileIO(os.memfd_create("probe"), "w") as sink:
+    with libc.mapped(page.descriptor, page.offset) as address, io.FileIO(os.memfd_create("probe"), "w") as sink:
         libc.madvise(address, mmap.PAGESIZE, mmap.MADV_RANDOM)
         before = resource.getrusage(resource.RUSAGE_THREAD).ru_majflt
         if libc.write(sink.fileno(), address, 1) < 0:

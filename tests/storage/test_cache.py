@@ -60,7 +60,7 @@ def test_probe_leaves_a_small_file_cold(model, user):
 def user(request, monkeypatch):
     """The kernel answers `mincore` for one, and the other must fault pages in."""
     if request.param == "stranger":
-        monkeypatch.setattr(residency, "_in_core", lambda *_: True)
+        monkeypatch.setattr(residency, "cached_bytes", lambda *_: 1)
     return request.param
 
 

@@ -1,14 +1,12 @@
 """Finds a model's other files from any one of them, and checks that they belong together."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from gguf_profile.model.files import sibling_shards
 from gguf_profile.model.gguf import limits
 from gguf_profile.model.gguf.header import HeaderError, check_limit, damaged
 from gguf_profile.model.table import Scalar
-
-_NAME = re.compile(r"(.*)-\d{5}-of-\d{5}((?:\.\w+)*)", re.DOTALL)
 
 
 def shard_place(metadata: Mapping[str, Scalar]) -> tuple[int, int]:
@@ -24,8 +22,7 @@ def shard_paths(path: Path, metadata: Mapping[str, Scalar]) -> list[Path]:
     number, count = shard_place(metadata)
     if count == 1:
         return [path]
-    name = _NAME.fullmatch(path.name)
-    paths = [path.with_name(f"{name[1]}-{n:05}-of-{count:05}{name[2]}") for n in range(1, count + 1)] if name else []
+    paths = sibling_shards(path, count)
     if not paths or paths[number] != path:
         raise HeaderError(
             f"is shard {number + 1} of {count}, and its name does not say so, so the others cannot be found. "
