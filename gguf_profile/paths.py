@@ -1,7 +1,10 @@
-"""Paths as users give them."""
+"""Paths as users give them, and the one safe way to replace a file."""
 
+import contextlib
 import os
 import re
+import secrets
+from collections.abc import Iterator
 from pathlib import Path
 
 from gguf_profile.errors import UsageError
@@ -19,3 +22,15 @@ def local_path(path: str | os.PathLike[str]) -> Path:
     if is_url(path):
         raise UsageError(f"{path} is a URL, and only local paths are read and written. Name a path on a mounted disk.")
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on an unknown ~user)
+
+
+@contextlib.contextmanager
+def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
+    """Gives an empty draft, which takes the place of `path` if the block ends well. Until then `path` stays whole."""
+    draft = path.with_name(f".{secrets.token_hex(8)}.unfinished")
+    draft.touch(mode, exist_ok=False)
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

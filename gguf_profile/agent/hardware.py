@@ -25,6 +25,7 @@ _cards_opened: set[str] = set()
 @dataclass(frozen=True)
 class Survey:
     backend: str
+    in_ram: bool
     devices: list[DeviceInfo]
     functions: list[str]
     runtime_version: str | None
@@ -67,7 +68,13 @@ class Hardware:
             self.backend = _backend(backend)
         found = self.backend
         return Survey(
-            found.name, found.devices(), function_names(found), found.version(), runtime_variables(), set(_cards_opened)
+            found.name,
+            found.in_ram,
+            found.devices(),
+            function_names(found),
+            found.version(),
+            runtime_variables(),
+            set(_cards_opened),
         )
 
     def open(self, model: Model, config: Config, devices: Mapping[int, DeviceInfo], sharing: int) -> Opened:
@@ -93,7 +100,7 @@ class Hardware:
 
     def initialise(self, calls: frozenset[int]) -> int | None:
         """Returns the time that the runtime has taken to start: unknown, where an earlier run had paid for it."""
-        if self.backend.name == "host":
+        if self.backend.in_ram:
             return None
         if calls not in self._initialised:
             for device in self.devices.values():

@@ -12,7 +12,7 @@ from gguf_profile.analysis.intervals import MIN_PASSES, Interval, between_runs, 
 from gguf_profile.analysis.stats import ratio
 from gguf_profile.analysis.tables.pass_table import GROUPS, PassTable
 from gguf_profile.analysis.tables.series import Series, list_series, traced_series, unlike_caches
-from gguf_profile.store import Store
+from gguf_profile.store import Origin, Store
 
 Gate = Literal["passed", "tripped", "undecided"]
 _BUSIER = 0.05
@@ -64,8 +64,9 @@ class Change:
 @dataclass(frozen=True)
 class Side:
     store: str
-    source: str
+    source: Origin
     backend: str | None
+    in_ram: bool
     gpu_measured: bool | None
     complete: bool
     sample: bool
@@ -187,7 +188,7 @@ def _pairs(both: Sequence[PassTable], per_byte: bool, traced: bool) -> list[tupl
 
 
 def _same_time_limit(base: Store, new: Store) -> bool:
-    limits = [[store.attributes["config"].get(key) for key in ("time_limit", "max_bytes")] for store in (base, new)]
+    limits = [(store.info.method.time_limit, store.info.method.max_bytes) for store in (base, new)]
     return limits[0] == limits[1] and limits[0][0] is not None
 
 
@@ -206,14 +207,14 @@ def _obstacle(sides: Sequence[Side], unlike: Sequence[str]) -> str | None:
 
 
 def _side(cells: PassTable) -> Side:
-    store = cells.stores[0]
-    said = store.attributes
+    info = cells.info
     return Side(
-        store=str(store.path),
-        source=said["source"],
-        backend=said.get("backend"),
-        gpu_measured=said.get("gpu_measured"),
-        complete=said["complete"],
-        sample=bool(said.get("sample")),
+        store=str(cells.stores[0].path),
+        source=info.source,
+        backend=info.backend,
+        in_ram=info.in_ram,
+        gpu_measured=info.gpu_measured,
+        complete=info.complete,
+        sample=info.sample,
         holds_load=cells.holds_load,
     )

@@ -52,9 +52,8 @@ class Difference:
 
 
 def _facts(store: Store) -> dict[tuple[str, str], Any]:
-    attributes = store.attributes
-    model = attributes.get("model") or {}
-    variables = [item for values in attributes.get("environment", {}).values() for item in values.items()]
+    info = store.info
+    variables = [item for values in info.environment.values() for item in values.items()]
 
     def distinct(name: str) -> str | None:
         return _among(store.read(name).tolist())
@@ -63,20 +62,16 @@ def _facts(store: Store) -> dict[tuple[str, str], Any]:
         return _among([form.format(value) for value in store.read(name).tolist() if not np.isnan(value)])
 
     return {
-        **{("run", name): attributes.get(name) for name in ("source", "backend", "gpu_measured", "sample")},
-        **{("model", name): model.get(name) for name in ("fingerprint", "tensor_bytes")},
-        **{("configuration", name): value for name, value in (attributes.get("config") or {}).items()},
+        **{("run", name): getattr(info, name) for name in ("source", "backend", "gpu_measured", "sample")},
+        **{("model", name): getattr(info.model, name, None) for name in ("fingerprint", "tensor_bytes")},
+        **{("configuration", name): value for name, value in info.config.items()},
         **{("environment", name): listed(sorted({v for n, v in variables if n == name})) for name, _ in variables},
-        **{("software", name): version for name, version in attributes["software"].items()},
+        **{("software", name): version for name, version in info.software.items()},
         # Verifying is untimed, but on host it changes where the copies go.
-        **(
-            {("run", "verify"): attributes.get("config", {}).get("verify")}
-            if attributes.get("backend") == "host"
-            else {}
-        ),
+        **({("run", "verify"): info.method.verify} if info.in_ram else {}),
         **(
             {("run", "uploaded bytes"): int_or_none(store.read("summary/bytes")[:, :, Kind.COPY].sum())}
-            if attributes.get("trace")
+            if info.imported
             else {}
         ),
         ("software", "runtime"): distinct("runtime_version"),
@@ -125,9 +120,9 @@ def unlike_setups(base: PassTable, new: PassTable) -> list[str]:
     found = []
     # A trace knows little of its model and devices.
     if not base.imported and not new.imported:
-        models = [cells.stores[0].attributes.get("model") or {"name": "generated data"} for cells in (base, new)]
-        if models[0].get("fingerprint") != models[1].get("fingerprint"):
-            names = [f"{model.get('name')} {model.get('fingerprint', '')[:8]}".strip() for model in models]
+        models = [cells.info.model for cells in (base, new)]
+        if len({model and model.fingerprint for model in models}) > 1:
+            names = [f"{model.name} {model.fingerprint[:8]}" if model else "generated data" for model in models]
             found.append(_contrast("the model is", *names))
         before, after = _device_facts(base), _device_facts(new)
         # Each of these follows from those before it, so the first says all.
@@ -154,7 +149,7 @@ def _device_facts(cells: PassTable) -> dict[str, object]:
 def unlike_bytes(base: PassTable, new: PassTable) -> list[str]:
     """How the bytes differ: in all, on some device, or in what is read of the file."""
     both = (base, new)
-    if len({bool(cells.stores[0].attributes.get("sample")) for cells in both}) > 1:
+    if len({cells.info.sample for cells in both}) > 1:
         return ["one is a sample and the other a whole load"]
     # Runs with no kind of pass in common are taken whole.
     for group in [group for group in base.groups if group in new.groups] or [""]:
@@ -186,7 +181,7 @@ def check_joinable(stores: Sequence[Store]) -> list[str]:
     by_devices = defaultdict(list)
     first = _facts(stores[0])
     for store in stores:
-        if (twin := seen.setdefault(store.attributes["id"], store)) is not store:
+        if (twin := seen.setdefault(store.info.id, store)) is not store:
             raise ProfileError(f"{twin.path} and {store.path} are the same run, which would count twice. Name it once.")
         found = _differences(first, _facts(store))
         also |= dict.fromkeys(d.name for d in found if d.area in ("software", "environment"))

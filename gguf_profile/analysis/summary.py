@@ -1,7 +1,7 @@
 """Everything that a report says of one run, or of several joined."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from gguf_profile.analysis.account import Account, account_for
@@ -36,7 +36,7 @@ from gguf_profile.analysis.tables.stragglers import Straggler, find_stragglers
 from gguf_profile.analysis.tables.traced import TracedDevice, traced_devices
 from gguf_profile.analysis.tuning import Tuning, summarize_tuning
 from gguf_profile.errors import ProfileError
-from gguf_profile.store import Store
+from gguf_profile.store import Method, Origin, Store
 
 
 @dataclass(frozen=True)
@@ -44,14 +44,16 @@ class Summary:
     """`report --json` is this, field for field."""
 
     stores: list[str]
-    source: str
+    source: Origin
     backend: str | None
+    in_ram: bool
     gpu_measured: bool | None
     complete: bool
     failure: str | None
     sample: bool
     model: dict[str, Any] | None
     config: dict[str, Any]
+    method: Method
     trace: dict[str, Any] | None
     tuning: Tuning | None
     verdict: str
@@ -73,22 +75,23 @@ class Summary:
     findings: list[Finding]
     notes: list[str]
 
+    @property
+    def imported(self) -> bool:
+        return self.source == Origin.IMPORT
+
 
 def summarize(stores: Sequence[Store]) -> Summary:
     join_notes = check_joinable(stores)
-    cells, first = PassTable(stores), stores[0].attributes
-    config = first.get("config") or {}
+    cells, first = PassTable(stores), stores[0].info
     rates, beaten = ceiling_rates(cells)
     passes = list_passes(cells, rates)
     devices = device_rows(cells)
-    nodes = node_rows(cells, devices, config.get("schedule") == "solo")
+    nodes = node_rows(cells, devices, first.method.schedule == "solo")
     stragglers = find_stragglers(cells)
-    notes = (
-        [*_lane_notes(cells)] + [note for store in stores for note in store.attributes.get("notes", [])] + join_notes
-    )
+    notes = [*_lane_notes(cells)] + [note for store in stores for note in store.info.notes] + join_notes
     notes += [f"A pass beat the {kind} ceiling that was measured, so it is discarded." for kind in beaten]
     loads = sum_up_loads(cells, passes)
-    if len(stores) > 1 and not loads and cells.holds_load and all(store.attributes["complete"] for store in stores):
+    if len(stores) > 1 and not loads and cells.holds_load and all(store.info.complete for store in stores):
         raise ProfileError(
             f"These runs have no kind of pass in common: some are only {' and some only '.join(cells.groups)}. "
             "Run them with the same --cache."
@@ -98,21 +101,24 @@ def summarize(stores: Sequence[Store]) -> Summary:
     accounts = [account_for(cells, rates, load, slow) for load in loads]
     by_cache = {load.cache: load for load in loads}
     slowest_first = sorted(accounts, key=lambda account: -account.seconds)
-    cases = [Case(cells, by_cache, rates, stragglers, account) for account in slowest_first]
+    # The findings of one trial would say nothing of a tuning run.
+    cases = [] if first.tuning else [Case(cells, by_cache, rates, stragglers, one) for one in slowest_first]
     findings = diagnose(cases)
     bottleneck = find_bottleneck(cases[0], findings) if cases else None
-    sample = any(store.attributes.get("sample") for store in stores)
+    sample = any(store.info.sample for store in stores)
     return Summary(
         stores=[str(store.path) for store in stores],
-        backend=first.get("backend"),
-        gpu_measured=first.get("gpu_measured"),
-        complete=all(store.attributes["complete"] for store in stores),
-        failure=next(filter(None, (store.attributes.get("failure") for store in stores)), None),
+        backend=first.backend,
+        in_ram=first.in_ram,
+        gpu_measured=first.gpu_measured,
+        complete=all(store.info.complete for store in stores),
+        failure=next(filter(None, (store.info.failure for store in stores)), None),
         sample=sample,
-        model=first.get("model"),
-        config=config,
-        source=first["source"],
-        trace=first.get("trace"),
+        model=asdict(first.model) if first.model else None,
+        config=first.config,
+        method=first.method,
+        source=first.source,
+        trace=first.trace,
         traced=traced_devices(cells) if cells.imported else [],
         functions=functions,
         tuning=summarize_tuning(stores[0]) if len(stores) == 1 else None,
@@ -135,7 +141,7 @@ def summarize(stores: Sequence[Store]) -> Summary:
 
 
 def _lane_notes(cells: PassTable) -> Iterator[str]:
-    if cells.queues:
+    if cells.method.queues_copies:
         yield "A copy call only queues its data, so the transfer shows under wait."
     if not cells.imported and (cells["lane_count"] > 1).any():
         yield "Threads overlap, so the calls' totals and shares are of all threads' time."

@@ -86,14 +86,16 @@ class _Trials:
             if whole_bytes and (delivered == whole_bytes or np.isfinite(projected_ns).any()):
                 paces.append(float(np.nanmax(np.fmax(projected_ns, load_ns))) / whole_bytes)
             else:
-                paces.append((float(np.nanmax(load_ns)) - 1e9 * self._fixed_beyond_share(own)) / delivered)
+                paces.append(
+                    (1e9 * cells.pass_seconds[cells.pass_of[own[0]]] - 1e9 * self._fixed_beyond_share(own)) / delivered
+                )
         return paces
 
     def _whole_bytes(self, trial: int) -> float | None:
         """The first stores do not say, so it is known there only of a winner's and the default's whole passes."""
         if "whole_bytes" in self.table:
             return float(self.table["whole_bytes"][trial])
-        winners = self.cells.stores[0].attributes["tuning"]["winners"].values()
+        winners = (self.cells.info.tuning or {})["winners"].values()
         whole = any(numbers["whole"] and trial in (numbers["winner"], numbers["default"]) for numbers in winners)
         return max(self._delivered(trial), default=None) if whole else None
 
@@ -104,9 +106,10 @@ class _Trials:
         """For a store with no projections. A sample pays in full for pinning its staging, and for the host's tensors,
         which are read after the last copy. A whole load would charge it only its share of those seconds."""
         cells, store = self.cells, self.cells.stores[0]
+        assert store.info.model is not None
         read, copied = cells["file_bytes"][own].max(), cells.copied_bytes[own].sum() / len(cells.hosts)
         # What was read and not copied stays on the host, and is no part of what a whole load would copy.
-        share = float(copied / (store.attributes["model"]["tensor_bytes"] - max(0, read - copied)))
+        share = float(copied / (store.info.model.tensor_bytes - max(0, read - copied)))
         if share >= 1 or self.table["pattern"][int(cells["trial"][own[0]])] != "llama.cpp":
             return 0
         slowest = cells.node_of_device[cells.device[own[np.nanargmax(cells["load_ns"][own])]]]
@@ -148,7 +151,7 @@ class _Trials:
 
 
 def summarize_tuning(store: Store) -> Tuning | None:
-    if not (about := store.attributes.get("tuning")):
+    if not (about := store.info.tuning):
         return None
     trials = _Trials(store)
     results = [_result(trials, cache, numbers) for cache, numbers in about["winners"].items()]

@@ -37,7 +37,7 @@ class Run:
 
     @property
     def complete(self) -> bool:
-        return all(store.attributes["complete"] for store in self.stores)
+        return all(store.info.complete for store in self.stores)
 
     @cached_property
     def summary(self) -> Summary:

@@ -2,7 +2,6 @@
 
 import gzip
 import os
-import secrets
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 from gguf_profile.errors import ProfileError, UsageError
 from gguf_profile.model import read_model
 from gguf_profile.output import Output, write_error
-from gguf_profile.paths import local_path
+from gguf_profile.paths import local_path, replacing
 
 if TYPE_CHECKING:
     from gguf_profile.api.stored_run import Run
@@ -65,21 +64,16 @@ def export_run(run: "Run | PathLike", output: PathLike, overwrite: bool = False)
             f"-o {output}: the name chooses the format. End it in .json (Perfetto) or .csv, with .gz or not."
         )
     store = Store(run.path if isinstance(run, Run) else run)
-    draft = path.with_name(f".{secrets.token_hex(8)}.unfinished")
     try:
         _check_free(path, store.path, overwrite)
-        try:
-            opened = gzip.open(draft, "xt", 6, "utf-8", newline="") if name.endswith(".gz") else None  # noqa: SIM115
-            with opened or draft.open("x", encoding="utf-8", newline="") as file:
+        with replacing(path) as draft:
+            opened = gzip.open(draft, "wt", 6, "utf-8", newline="") if name.endswith(".gz") else None  # noqa: SIM115
+            with opened or draft.open("w", encoding="utf-8", newline="") as file:
                 count = (perfetto if chosen == "perfetto" else spreadsheet).write(store, file)
             _check_free(path, store.path, overwrite)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
     except OSError as error:
         raise write_error(path, error) from None
-    marks = store.attributes
-    return Export(str(path), chosen, count, marks.get("gpu_measured"), bool(marks.get("sample")), marks["complete"])
+    return Export(str(path), chosen, count, store.info.gpu_measured, store.info.sample, store.info.complete)
 
 
 def _check_free(path: Path, store: Path, overwrite: bool) -> None:

@@ -11,6 +11,7 @@ from gguf_profile.config import given_options, load_config
 from gguf_profile.errors import ProfileError, UsageError
 from gguf_profile.model import model_reference
 from gguf_profile.output import write_error
+from gguf_profile.paths import replacing
 from gguf_profile.plan.settings import PLACEMENT
 from gguf_profile.progress import Progress
 from gguf_profile.report.progress import progress_for
@@ -100,7 +101,8 @@ def _write_configs(run: "Run", caches: list[str], progress: Progress) -> None:
     for cache, path in config_paths(run.path).items():
         try:
             if cache in texts:
-                path.write_text(texts[cache], "utf-8")
+                with replacing(path) as draft:
+                    draft.write_text(texts[cache], "utf-8")
                 progress.say(f"For `run --config`, {cache}: {path}")
             elif cache in caches:
                 # An earlier file would pass for a result of this tuning.

@@ -22,6 +22,7 @@ from gguf_profile.cli.common import (
     width,
 )
 from gguf_profile.errors import ProfileError
+from gguf_profile.marks import marks_in_passing
 from gguf_profile.text import printable
 
 if TYPE_CHECKING:
@@ -59,9 +60,7 @@ def _showing_what_was_measured(as_json: bool) -> Iterator[None]:
 
 
 def _say_done(stderr: StderrProgress, stored: "Run") -> None:
-    marks = [] if stored.summary.gpu_measured else ["no GPU measured"]
-    marks += ["a sample"] if stored.summary.sample else []
-    stderr.progress.say(f"Done{''.join(f', {mark}' for mark in marks)}. Stored in {stored.path}")
+    stderr.progress.say(f"Done{marks_in_passing(stored.summary)}. Stored in {stored.path}")
 
 
 @click.command()

@@ -4,6 +4,7 @@ import click
 
 from gguf_profile.api.tracing import Export, export_run, import_trace
 from gguf_profile.cli.common import StderrProgress, json_option, show, width
+from gguf_profile.marks import marks_in_passing
 from gguf_profile.text import counted, printable
 
 
@@ -52,13 +53,9 @@ def export(store: str, output: str, overwrite: bool, as_json: bool) -> None:
 
 
 def _described(written: Export) -> str:
-    marks = {
-        "no GPU measured": not written.gpu_measured,
-        "a sample": written.sample,
-        "incomplete": not written.complete,
-    }
-    said = "".join(f", {mark}" for mark, holds in marks.items() if holds)
-    return printable(f"{counted(written.operations, 'operation')}{said}. Written to {written.path}")
+    return printable(
+        f"{counted(written.operations, 'operation')}{marks_in_passing(written)}. Written to {written.path}"
+    )
 
 
 COMMANDS = (import_, export)

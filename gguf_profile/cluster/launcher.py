@@ -37,7 +37,7 @@ from gguf_profile.cluster.family import Family, Tell
 from gguf_profile.cluster.launch import Keys, Launch, as_message
 from gguf_profile.cluster.worker_side import DISMISSED, NODE_VARIABLE, dismiss
 from gguf_profile.dashboard import page, routes
-from gguf_profile.devices import open_backend
+from gguf_profile.devices import describe_backend, open_backend
 from gguf_profile.devices.choice import offered_devices
 from gguf_profile.errors import ProfileError
 from gguf_profile.surroundings import check_room_for_threads, explain
@@ -171,10 +171,10 @@ def _serve(launch: Launch, family: Family, answer: Tell) -> None:
 
     def probe(tell: Tell) -> None:
         backend = open_backend(launch.backend)
-        offered = offered_devices(backend.name, backend.devices(), launch.devices, launch.device_ids)
+        offered = offered_devices(backend.name, backend.in_ram, backend.devices(), launch.devices, launch.device_ids)
         # Dask logs a thread that it cannot start, and may then wait for it.
         check_room_for_threads(_THREADS_OF_WORKER * len(offered) + (0 if launch.scheduler else _THREADS_OF_CLIENT))
-        tell({"backend": backend.name, "workers": len(offered)})
+        tell({"backend": describe_backend(backend.name, backend.in_ram), "workers": len(offered)})
 
     def work(tell: Tell) -> None:
         asyncio.run(_work(launch, where["address"], security, where["workers"], tell))

@@ -6,7 +6,6 @@ import json
 import os
 import socket
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +17,7 @@ import psutil
 from gguf_profile.cluster.launch import DASHBOARD, LOOPBACK, Keys, Launch, dashboard_address, launched
 from gguf_profile.config import load_config
 from gguf_profile.errors import ProfileError, UsageError
-from gguf_profile.paths import local_path
+from gguf_profile.paths import local_path, replacing
 from gguf_profile.progress import Progress
 from gguf_profile.signals import Interrupt, deferred_signals
 from gguf_profile.text import counted, suggestion
@@ -96,7 +95,7 @@ def join_cluster(
         connect_seconds=config.wait,
     )
     with _serving(launch) as (where, wait):
-        backend = "host (RAM, no GPU)" if where["backend"] == "host" else where["backend"]
+        backend = where["backend"]
         progress.say(f"{launch.node} joined {cluster.address} with {counted(where['workers'], 'worker')} on {backend}.")
         wait()
 
@@ -167,9 +166,8 @@ def _read_private(path: Path) -> str:
 
 
 def _write_private(path: Path, text: str) -> None:
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
-        file.write(text)
-    Path(file.name).replace(path)
+    with replacing(path, 0o600) as draft:
+        draft.write_text(text)
 
 
 def _answers(address: str) -> bool:

@@ -13,6 +13,10 @@ BACKENDS = (*_GPU_BACKENDS, "host")
 _OR_HOST = "Or pass --backend host to time storage and RAM with no GPU."
 
 
+def describe_backend(name: str, in_ram: bool) -> str:
+    return f"{name} (RAM, no GPU)" if in_ram else name
+
+
 def open_backend(name: str = "auto") -> Backend:
     """Start a runtime in this process, which must not fork afterwards. `auto` prefers a discrete GPU of any vendor."""
     if name == "host":

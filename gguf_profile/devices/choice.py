@@ -9,12 +9,12 @@ from gguf_profile.text import counted, listed
 
 
 def offered_devices(
-    backend: str, present: Sequence[DeviceInfo], count: int | None, ids: Sequence[int] | None
+    backend: str, in_ram: bool, present: Sequence[DeviceInfo], count: int | None, ids: Sequence[int] | None
 ) -> list[DeviceInfo]:
     """One entry for each worker: `count` of them, or all that there are."""
     if max(count or 0, len(ids or ())) > MAX_DEVICES:
         raise UsageError(f"One node runs at most {MAX_DEVICES} devices. Ask for fewer, or use a cluster.")
-    if backend == "host":
+    if in_ram:
         offered = [present[0]] * (len(ids) if ids else count or 1)
     elif ids:
         if absent := [number for number in ids if number >= len(present)]:

@@ -7,6 +7,7 @@ from gguf_profile.system import topology
 
 class CudaBackend:
     name = "cuda"
+    in_ram = False
 
     @staticmethod
     def remedy(cause: str) -> str:

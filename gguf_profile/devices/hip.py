@@ -37,6 +37,7 @@ class HipDevice(GpuDevice):
 
 class HipBackend:
     name = "hip"
+    in_ram = False
 
     @staticmethod
     def remedy(cause: str) -> str:

@@ -129,6 +129,7 @@ class HostDevice:
 
 class HostBackend:
     name = "host"
+    in_ram = True
 
     def __init__(self) -> None:
         self.functions = {

@@ -27,6 +27,7 @@ class Inventory:
     backend: str
     runtime_version: str | None
     real_gpu: bool
+    in_ram: bool
     devices: list[Entry]
 
 
@@ -46,4 +47,4 @@ def list_devices(backend: str = "auto") -> Inventory:
         )
         for info in opened.devices()
     ]
-    return Inventory(opened.name, opened.version(), opened.drives_gpu(), entries)
+    return Inventory(opened.name, opened.version(), opened.drives_gpu(), opened.in_ram, entries)

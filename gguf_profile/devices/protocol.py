@@ -118,6 +118,8 @@ class Device(Protocol):
 
 class Backend(Protocol):
     name: str
+    in_ram: bool
+    """Whether RAM stands in for its devices."""
 
     @property
     def functions(self) -> Mapping[str, str]:

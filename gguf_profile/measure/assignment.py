@@ -98,9 +98,9 @@ def _offers(
     views = {address: _gpus(surveys[address]) for address in workers}
     gpus = {key: info for view in views.values() for key, info in view.items()}
     ours = all(identity.ours for identity in workers.values())
-    every_worker = first.backend == "host" and not config.device_ids and (ours or config.devices)
+    every_worker = first.in_ram and not config.device_ids and (ours or config.devices)
     wanted = offered_devices(
-        first.backend, list(gpus.values()), len(workers) if every_worker else None, config.device_ids
+        first.backend, first.in_ram, list(gpus.values()), len(workers) if every_worker else None, config.device_ids
     )
     keys = {id(info): key for key, info in gpus.items()}
     free = sorted(workers, key=lambda address: len(views[address]))
@@ -145,7 +145,7 @@ def _grouped(slots: Iterable[DeviceSlot], attribute: str) -> dict[str, list[Devi
 def describe(slots: Sequence[DeviceSlot]) -> str:
     """Devices of one node, as an error names them: GPUs by the numbers that --device-ids takes."""
     first = slots[0]
-    on_gpus = first.survey.backend != "host"
+    on_gpus = not first.survey.in_ram
     numbers = {slot.info.ordinal if on_gpus else slot.device for slot in slots}
     if len(numbers) > 1:
         return f"{'GPUs' if on_gpus else 'devices'} {spans(numbers)} ({first.node})"

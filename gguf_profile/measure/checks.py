@@ -51,9 +51,7 @@ def _plan(deployment: Deployment, config: Config) -> dict[str, Planned]:
     arguments: dict[str, tuple[Config, list[int | None], Node, Ops | None]] = {}
     for slots in by_node(deployment.slots).values():
         ordinals, sizes = [slot.info.ordinal for slot in slots], [slot.info.total_bytes for slot in slots]
-        node = Node(
-            ordinals, sizes, cpus=_cpus_each(deployment, slots, config), cpu_copies=slots[0].survey.backend == "host"
-        )
+        node = Node(ordinals, sizes, cpus=_cpus_each(deployment, slots, config), cpu_copies=slots[0].survey.in_ram)
         arguments |= dict.fromkeys(
             by_worker(slots), (config, [_free_bytes(deployment, slot) for slot in slots], node, deployment.table)
         )

@@ -13,6 +13,7 @@ from gguf_profile.agent.session import Session
 from gguf_profile.cluster.client_side import Fleet
 from gguf_profile.cluster.discovery import check_scheduler, claimed, find_workers
 from gguf_profile.config import Config
+from gguf_profile.devices import describe_backend
 from gguf_profile.errors import ProfileError
 from gguf_profile.measure.assignment import DeviceSlot, assign_devices, by_node, by_worker
 from gguf_profile.measure.cache import LeftOut
@@ -56,13 +57,11 @@ def run_job(
         recorder = Recorder(output, deployment, config, planned, init_ns)
         try:
             if like:
-                traced = {
-                    "pattern": "like",
-                    "chunk_size": None,
-                    "split_mode": None,
-                    "like": like.store.attributes["id"],
-                }
-                recorder.writer.update(config=config.to_dict() | traced, like=str(like.store.path))
+                traced = {"pattern": "like", "chunk_size": None, "split_mode": None, "like": like.store.info.id}
+                method = dataclasses.replace(
+                    recorder.writer.info.method, loader="like", chunk_bytes=None, replicas=False
+                )
+                recorder.writer.update(config=config.to_dict() | traced, method=method, like=str(like.store.path))
             recorder.note(*notes, *(note for plan in planned.values() for note in plan.notes))
             passes = Passes(deployment, config, planned, progress)
             _measure(passes, recorder, intents, groups, progress)
@@ -121,7 +120,7 @@ def _announcement(
     if deployment.generated:
         read, what = repeats * sum(plan.copied_bytes for plan in planned.values()), "generated data"
     sample = "A sample: " if any(plan.sample for plan in planned.values()) else ""
-    backend = "host (RAM, no GPU)" if slots[0].survey.backend == "host" else slots[0].survey.backend
+    backend = describe_backend(slots[0].survey.backend, slots[0].survey.in_ram)
     return (
         f"{sample}{counted(repeats * len(groups), 'pass', 'passes')} on {counted(len(slots), 'device')} of "
         f"{backend} will read {'at most ' if config.time_limit else ''}{format_size(read)} of {what} in all."
@@ -144,7 +143,7 @@ def _measure(
                 reasons[intent] = f"{intent.capitalize()} passes were left out: {reason}."
                 progress.say(reasons[intent])
                 recorder.note(reasons[intent])
-                recorder.writer.update(left_out=reasons)
+                recorder.writer.update(left_out=recorder.writer.info.left_out | {intent: str(reason)})
                 break
             recorder.note(*passes.notes)
             if passes.sample and not sample:

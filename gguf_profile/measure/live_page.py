@@ -11,6 +11,7 @@ from gguf_profile.cluster.client_side import Fleet
 from gguf_profile.config import Config
 from gguf_profile.dashboard import page
 from gguf_profile.dashboard.board import Board, Feed
+from gguf_profile.marks import Mark
 from gguf_profile.measure.assignment import DeviceSlot, by_worker, describe
 from gguf_profile.measure.deployment import Deployment
 from gguf_profile.signals import Interrupt
@@ -36,8 +37,8 @@ def begin(deployment: Deployment, config: Config, planned: Mapping[str, Planned]
     devices = counted(len(slots), f"{slots[0].survey.backend} device")
     warnings = {
         "NO GPU IS BEING MEASURED.": not all(opened.drives_gpu for opened in deployment.opened.values()),
-        "SAMPLE: only part of the model is loaded.": any(plan.sample for plan in planned.values()),
-        "SAMPLE, if the time limit ends a pass early.": config.time_limit,
+        f"{Mark.SAMPLE}: only part of the model is loaded.": any(plan.sample for plan in planned.values()),
+        f"{Mark.SAMPLE}, if the time limit ends a pass early.": config.time_limit,
     }
     board = Board(
         subject=f"{deployment.model.name} onto {devices}",

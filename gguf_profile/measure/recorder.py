@@ -16,11 +16,11 @@ from gguf_profile.config import Config
 from gguf_profile.measure.assignment import DeviceSlot, by_node, by_worker
 from gguf_profile.measure.deployment import Deployment
 from gguf_profile.measure.passes import Pass
-from gguf_profile.ops import KIND_OF_CALL, NONE, merge_ranges, range_bytes
+from gguf_profile.ops import KIND_OF_CALL, NONE, Call, merge_ranges, range_bytes
 from gguf_profile.output import Output
 from gguf_profile.replay import Timings
 from gguf_profile.storage.page_cache import cache_label
-from gguf_profile.store import Phase, Record, Status, Writer, model_attribute, tensor_table
+from gguf_profile.store import Method, ModelInfo, Origin, Phase, Record, RunInfo, Status, Writer, tensor_table
 from gguf_profile.store.schema import DEVICES_PER_CHUNK
 from gguf_profile.text import spans
 
@@ -35,34 +35,32 @@ class Recorder:
         init_ns: Mapping[str, int | None],
     ) -> None:
         self._generated = deployment.generated
-        self._notes: list[str] = []
         slots, model, first = deployment.slots, deployment.model, deployment.slots[0]
         nodes = {node: group[0] for node, group in by_node(slots).items()}
-        attributes = {
-            "source": "run",
-            "backend": first.survey.backend,
-            "gpu_measured": all(opened.drives_gpu for opened in deployment.opened.values()),
-            "sample": any(plan.sample for plan in planned.values()),
-            "config": config.to_dict(),
-            "model": None
-            if deployment.generated
-            else model_attribute(model, deployment.opened[first.address].fingerprint),
-            "environment": {node: slot.survey.environment for node, slot in nodes.items()},
-            "disturbances": {node: slot.identity.disturbances for node, slot in nodes.items()},
-            "notes": [],
-            "failure": None,
-        }
+        fingerprint = deployment.opened[first.address].fingerprint
+        info = RunInfo(
+            source=Origin.RUN,
+            backend=first.survey.backend,
+            in_ram=first.survey.in_ram,
+            gpu_measured=all(opened.drives_gpu for opened in deployment.opened.values()),
+            sample=any(plan.sample for plan in planned.values()),
+            model=None if deployment.generated else ModelInfo.of(model, fingerprint),
+            method=describe_method(config, planned, first.survey.in_ram),
+            queuing_functions=[] if first.survey.in_ram else [first.survey.functions[Call.COPY_ASYNC - 1]],
+            config=config.to_dict(),
+            environment={node: slot.survey.environment for node, slot in nodes.items()},
+            disturbances={node: slot.identity.disturbances for node, slot in nodes.items()},
+        )
         rows = [_device_row(deployment, slot, planned[slot.address], init_ns[slot.address]) for slot in slots]
         devices = {name: [row[name] for row in rows] for name in rows[0]}
         most_ops = max(plan.most_ops for plan in planned.values())
-        self.writer = Writer(output, attributes, devices, first.survey.functions, most_ops)
+        self.writer = Writer(output, info, devices, first.survey.functions, most_ops)
         if not deployment.generated:
             self.writer.write_table("tensors", "tensor", tensor_table(model))
 
     def note(self, *notes: str) -> None:
-        if new := [note for note in dict.fromkeys(notes) if note not in self._notes]:
-            self._notes += new
-            self.writer.update(notes=self._notes)
+        if new := [note for note in dict.fromkeys(notes) if note not in self.writer.info.notes]:
+            self.writer.update(notes=[*self.writer.info.notes, *new])
 
     def record(self, measured: Pass, repeat: int, turn: int, **facts: Any) -> None:
         """Store a pass. Raises, once it is stored, if a worker's timings could not be fetched."""
@@ -121,10 +119,29 @@ class Recorder:
             return {}
 
 
+def describe_method(config: Config, planned: Mapping[str, Planned], in_ram: bool) -> Method:
+    return Method(
+        loader=config.pattern,
+        schedule=config.schedule,
+        replicas=config.split_mode == "replicate",
+        split=config.split_mode != "replicate",
+        source=config.source,
+        staging=config.staging,
+        chunk_bytes=config.chunk_size,
+        shares_ring=any(plan.shares_ring for plan in planned.values()),
+        queues_copies=config.staging == "pinned" and not in_ram,
+        max_bytes=config.max_bytes,
+        time_limit=config.time_limit,
+        caches=list(dict.fromkeys(config.intents)),
+        ceilings=config.ceilings,
+        verify=config.verify,
+    )
+
+
 def _device_row(deployment: Deployment, slot: DeviceSlot, planned: Planned, init_ns: int | None) -> dict[str, Any]:
     return {
         "host": slot.node,
-        "ordinal": None if slot.survey.backend == "host" else slot.info.ordinal,
+        "ordinal": None if slot.survey.in_ram else slot.info.ordinal,
         "name": slot.info.name,
         "pci_bus_id": slot.info.pci_bus_id,
         "numa_node": slot.info.numa_node,
@@ -139,7 +156,7 @@ def _device_row(deployment: Deployment, slot: DeviceSlot, planned: Planned, init
         "init_ns": init_ns,
         "whole_bytes": planned.whole.copied_bytes[slot.number],
         "whole_file_bytes": planned.whole.file_bytes,
-        "integrated": None if slot.survey.backend == "host" else slot.info.integrated,
+        "integrated": None if slot.survey.in_ram else slot.info.integrated,
         **deployment.opened[slot.address].facts,
     }
 

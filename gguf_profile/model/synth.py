@@ -3,7 +3,6 @@
 import math
 import os
 import shutil
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFWriter
 from gguf_profile.errors import ProfileError, UsageError
 from gguf_profile.model.read import read_model
 from gguf_profile.model.table import Model
-from gguf_profile.paths import local_path
+from gguf_profile.paths import local_path, replacing
 from gguf_profile.units import KIB, MIB, format_size, parse_size
 
 MIN_BYTES = 256 * KIB
@@ -50,10 +49,8 @@ def synthesize(
                 f"{path} needs {format_size(size)}, and its disk has {format_size(free)} free. "
                 "Ask for a smaller --size, or write it elsewhere."
             )
-        with tempfile.TemporaryDirectory(prefix=".synth-", dir=path.parent) as scratch:
-            draft = Path(scratch, "model")
+        with replacing(path) as draft:
             _write(draft, shapes, layers, seed)
-            draft.replace(path)
     except OSError as error:
         raise ProfileError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
     return read_model(path)

@@ -5,7 +5,7 @@ from gguf_profile.plan.node import Node
 from gguf_profile.plan.notes import FIT_REMEDY, SPLIT_INSTEAD
 from gguf_profile.plan.planner import Plan, Whole, plan_load, require_tensors
 from gguf_profile.plan.preview import Contents, Preview, preview_load
-from gguf_profile.plan.settings import Settings, queues_copies, resolve, with_pattern_defaults
+from gguf_profile.plan.settings import Settings, resolve, with_pattern_defaults
 from gguf_profile.plan.tables import Tables, source_of
 
 __all__ = [
@@ -21,7 +21,6 @@ __all__ = [
     "plan_load",
     "prefers_direct",
     "preview_load",
-    "queues_copies",
     "require_tensors",
     "resolve",
     "source_of",

@@ -1,9 +1,8 @@
 """The options that shape a load."""
 
 import dataclasses
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from gguf_profile.errors import UsageError
 from gguf_profile.options import choice, option, switch, whole_number
@@ -170,8 +169,3 @@ def _source_and_staging(settings: Settings, integrated: bool) -> tuple[str, str]
             "--staging heap or pinned."
         )
     return source, settings.staging or pattern.staging_for(source)
-
-
-def queues_copies(config: Mapping[str, Any]) -> bool:
-    """Whether a stored run's copies were asynchronous, so that a copy's duration is only that of queueing it."""
-    return config.get("staging") == "pinned"

@@ -2,8 +2,9 @@
 
 from gguf_profile.analysis.compare import Change, Comparison, Figures, Side
 from gguf_profile.analysis.intervals import CONFIDENCE, MIN_PASSES
+from gguf_profile.marks import Mark, marks_of, no_gpu_notice
 from gguf_profile.report.layout import paragraph, sections, shown, table
-from gguf_profile.report.terminal import no_gpu_notice
+from gguf_profile.store import Origin
 from gguf_profile.units import format_seconds, format_size, three_digits
 
 _MAX_VALUE = 36
@@ -33,13 +34,9 @@ def render(comparison: Comparison, width: int = 100) -> str:
 
 
 def _heading(name: str, side: Side, width: int) -> list[str]:
-    marks = [
-        no_gpu_notice(side.backend, side.gpu_measured),
-        "SAMPLE." if side.sample else None,
-        None if side.complete else "INCOMPLETE.",
-        None if side.holds_load else "IT HOLDS NO LOAD.",
-    ]
-    return paragraph(" ".join([f"{name}: {side.store}", *filter(None, marks)]), width)
+    marks = [no_gpu_notice(side.backend, side.in_ram) if mark == Mark.NO_GPU else f"{mark}." for mark in marks_of(side)]
+    marks += [] if side.holds_load else ["IT HOLDS NO LOAD."]
+    return paragraph(" ".join([f"{name}: {side.store}", *marks]), width)
 
 
 def _figures(n: int, time: float | None, figures: Figures | None) -> list[str]:
@@ -55,7 +52,7 @@ def _label(comparison: Comparison) -> str:
     labels = []
     if comparison.unit != "seconds":
         labels.append("The bytes differ, so the time is the slowest worker's for each GB that it delivered.")
-    if "import" in (comparison.base.source, comparison.new.source):
+    if Origin.IMPORT in (comparison.base.source, comparison.new.source):
         labels.append("Beside a trace, a time is that of the slowest process, and a traced one counts from its start.")
     return " ".join(labels)
 

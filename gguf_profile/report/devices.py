@@ -6,7 +6,7 @@ from gguf_profile.units import format_size
 
 
 def devices_text(inventory: Inventory) -> str:
-    if inventory.backend == "host":
+    if inventory.in_ram:
         return f"Back end host: no GPU. RAM stands in for the devices, on CPUs {inventory.devices[0].cpus}."
     rows = [
         [

@@ -9,8 +9,8 @@ from markupsafe import Markup
 from gguf_profile.analysis import Summary
 from gguf_profile.analysis.charts.collect import Charts
 from gguf_profile.errors import ProfileError
-from gguf_profile.paths import local_path
-from gguf_profile.report import terminal
+from gguf_profile.paths import local_path, replacing
+from gguf_profile.report import terminal, tuning
 from gguf_profile.report.layout import shown, table
 from gguf_profile.report.templates import templates
 from gguf_profile.units import format_seconds, three_digits
@@ -68,8 +68,19 @@ def _fill(template: str, summary: Summary, **more: Any) -> str:
     subject, *warnings = terminal.heading(summary)
     findings = [(finding, terminal.finding_stake(finding)) for finding in summary.findings]
     lines = terminal.render(summary, _WIDTH, everything=not summary.findings[terminal.MAX_ROWS :]).splitlines()
+    results = summary.tuning and summary.tuning.results
+    headline, *further = tuning.verdicts(summary.tuning) if summary.tuning and results else [summary.verdict]
     page = templates.get_template(template)
-    return page.render(summary=summary, subject=subject, warnings=warnings, findings=findings, lines=lines, **more)
+    return page.render(
+        summary=summary,
+        headline=headline,
+        further=further,
+        subject=subject,
+        warnings=warnings,
+        findings=findings,
+        lines=lines,
+        **more,
+    )
 
 
 def check_place(path: str | os.PathLike[str]) -> Path:
@@ -88,14 +99,11 @@ def check_place(path: str | os.PathLike[str]) -> Path:
 
 def write(place: Path, page: str) -> None:
     """An earlier report stays whole until the new one is."""
-    draft = place.with_name(f".gguf-profile-{os.urandom(4).hex()}.html")
     try:
         place.parent.mkdir(parents=True, exist_ok=True)
-        try:
+        with replacing(place) as draft:
             draft.write_text(page, "utf-8")
-            draft.replace(check_place(place))
-        finally:
-            draft.unlink(missing_ok=True)
+            check_place(place)
     except OSError as error:
         raise _write_error(place, error) from None
 

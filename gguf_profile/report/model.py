@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from gguf_profile.marks import Mark
 from gguf_profile.model import Model
 from gguf_profile.options import options_of
 from gguf_profile.plan import Contents, Preview, Settings
@@ -120,7 +121,7 @@ def plan_text(preview: Preview, width: int = 100) -> str:
     heading = [model_line(preview.model)]
     heading += paragraph(f"Planned, not timed: {describe_settings(vars(preview.settings))}.", width)
     if preview.sample:
-        heading.append("SAMPLE: only part of the model is loaded.")
+        heading.append(f"{Mark.SAMPLE}: only part of the model is loaded.")
     rows: list[list[object]] = [
         [
             device.device,

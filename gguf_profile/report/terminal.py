@@ -8,6 +8,7 @@ from gguf_profile.analysis.stats import Percentiles, Spread
 from gguf_profile.analysis.tables.devices import DeviceRow, NodeRow
 from gguf_profile.analysis.tables.loads import Load
 from gguf_profile.analysis.tables.operations import folded
+from gguf_profile.marks import Mark, marks_of, no_gpu_notice
 from gguf_profile.report import imported, tuning
 from gguf_profile.report.layout import UNKNOWN, paragraph, sections, shown, table
 from gguf_profile.report.model import describe_settings
@@ -17,6 +18,7 @@ from gguf_profile.units import format_seconds, format_size, three_digits
 MAX_ROWS = 8
 MAX_FINDINGS = 2
 _SMALLEST_PART = 0.03
+_NO_FAILURE = "the run was killed, ran out of disk, or is still going."
 
 
 def render(summary: Summary, width: int = 100, everything: bool = False) -> str:
@@ -27,7 +29,7 @@ def render(summary: Summary, width: int = 100, everything: bool = False) -> str:
         [line for text in (summary.verdict, *heading(summary)) for line in paragraph(text, width)],
         *(
             [account_lines(summary, width), *imported.sections(summary, width)]
-            if summary.source == "import"
+            if summary.imported
             else _tables(summary, width, everything)
         ),
         _findings(summary, width, everything) + [line for text in _remarks(summary) for line in paragraph(text, width)],
@@ -53,27 +55,22 @@ def account_lines(summary: Summary, width: int) -> list[str]:
         parts = [f"{part.label} {format_seconds(part.seconds)}" for part in large]
         if small := account.parts[len(large) :]:
             parts.append(f"the rest {format_seconds(sum(part.seconds for part in small))}")
-        kind = "" if summary.source == "import" else f"{account.cache} "
+        kind = "" if summary.imported else f"{account.cache} "
         lines += paragraph(f"Where the {kind}{format_seconds(account.seconds)} went: {', '.join(parts)}.", width)
     return lines
 
 
-def no_gpu_notice(backend: str | None, gpu_measured: bool | None) -> str | None:
-    if gpu_measured is not False:
-        return None
-    cause = (
-        "RAM stood in for the devices" if backend == "host" else f"the {backend} library has no GPU driver behind it"
-    )
-    return f"NO GPU WAS MEASURED: {cause}."
-
-
 def _subject(summary: Summary) -> str:
     model = summary.model
-    names = list(dict.fromkeys(device.name for device in summary.devices if device.name and summary.backend != "host"))
+    names = list(dict.fromkeys(device.name for device in summary.devices if device.name and not summary.in_ram))
     nodes = summary.nodes[0].host if len(summary.nodes) == 1 else counted(len(summary.nodes), "node")
     what = f"{model['name']} ({format_size(model['tensor_bytes'])})" if model else "Generated data"
     config = summary.config
-    how = f"a replay of an imported trace, {config['schedule']}" if "like" in config else describe_settings(config)
+    how = (
+        f"a replay of an imported trace, {summary.method.schedule}"
+        if summary.method.loader == "like"
+        else describe_settings(config)
+    )
     how = "a tuning run" if summary.tuning else how
     return (
         f"{what} onto {imported.count_devices(summary)}{f' ({listed(names, 2)})' if names else ''} of {nodes}: {how}."
@@ -88,13 +85,14 @@ def _projection(summary: Summary) -> str:
 
 
 def heading(summary: Summary) -> list[str]:
-    subject = imported.heading(summary) if summary.source == "import" else [_subject(summary)]
-    lines = [*subject, no_gpu_notice(summary.backend, summary.gpu_measured)]
-    if summary.sample and not summary.tuning:
-        lines.append(f"SAMPLE: only part of the model was loaded. {_projection(summary)}")
-    if not summary.complete:
-        lines.append(f"INCOMPLETE: {summary.failure or 'the run was killed, ran out of disk, or is still going.'}")
-    return [line for line in lines if line]
+    subject = imported.heading(summary) if summary.imported else [_subject(summary)]
+    sentences = {
+        Mark.NO_GPU: no_gpu_notice(summary.backend, summary.in_ram),
+        Mark.SAMPLE: f"{Mark.SAMPLE}: only part of the model was loaded. {_projection(summary)}",
+        Mark.INCOMPLETE: f"{Mark.INCOMPLETE}: {summary.failure or _NO_FAILURE}",
+    }
+    # A tuning run says which of its own figures are of samples.
+    return subject + [sentences[mark] for mark in marks_of(summary) if mark != Mark.SAMPLE or not summary.tuning]
 
 
 def _ranged(values: Spread | None, n: int, spell: Callable[[float], str]) -> str:
@@ -124,7 +122,7 @@ def _loads(summary: Summary, width: int) -> list[str]:
         for load in summary.loads
     ]
     alone = summary.passes[summary.loads[0].passes[0]].device_count < len(summary.devices)
-    parts = {"solo": "device", "by-node": "node"}.get(summary.config.get("schedule", ""), "run")
+    parts = {"solo": "device", "by-node": "node"}.get(summary.method.schedule or "", "run")
     title = f"Slowest {parts} alone" if alone else "Sample" if summary.sample else "Load"
     rows.insert(0, [title, "", "Read", "Median (range)", "File GB/s", "Delivered GB/s", "Of ceiling"])
     if max(map(len, lines := table("<<<<<<<", rows))) <= width:
@@ -136,7 +134,7 @@ def _loads(summary: Summary, width: int) -> list[str]:
 def _share(load: Load, summary: Summary) -> str:
     if load.bound is None:
         return UNKNOWN if summary.ceilings else ""
-    name = "RAM" if summary.backend == "host" and load.bound.ceiling.startswith("link") else load.bound.ceiling
+    name = "RAM" if summary.in_ram and load.bound.ceiling.startswith("link") else load.bound.ceiling
     return f"{load.bound.share:.0%} {name}"
 
 
@@ -144,11 +142,7 @@ def ceiling_lines(summary: Summary) -> list[str]:
     """Medians over the nodes or devices."""
     if not summary.ceilings:
         return []
-    names = {
-        "storage": "storage",
-        "cache": "page cache",
-        "link": "RAM to RAM" if summary.backend == "host" else "pinned link",
-    }
+    names = {"storage": "storage", "cache": "page cache", "link": "RAM to RAM" if summary.in_ram else "pinned link"}
     rates = {(one.kind, one.scope): three_digits(one.gb_per_s.median) for one in summary.ceilings if one.gb_per_s}
     at_once = {"storage": "with all nodes reading", "link": "to a node's devices at once"}
     parts = [
@@ -185,7 +179,7 @@ def _timings(rows: Sequence[DeviceRow | NodeRow], groups: Sequence[str]) -> list
 def _devices(summary: Summary) -> list[str]:
     groups = [row.cache for row in summary.fleet]
     devices = [summary.devices[index] for index in _slowest(summary.devices, groups[-1] if groups else None)]
-    gpus = summary.backend != "host"
+    gpus = not summary.in_ram
     places = [
         [
             device.label.removeprefix("device "),
@@ -280,7 +274,7 @@ def _remarks(summary: Summary) -> list[str]:
         remarks.append(f"A {one.cache} pass does not count: {who} {why}.")
     if len(summary.stores) > 1:
         remarks.append(f"{len(summary.stores)} separate runs, joined: they did not contend with each other.")
-    if summary.source == "import":
+    if summary.imported:
         return remarks + summary.notes
     verified = summary.passes and all(one.verified for one in summary.passes)
     closing = [

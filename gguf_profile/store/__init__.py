@@ -1,27 +1,22 @@
 """The Zarr format, written and read in one place. docs/store.md describes it."""
 
+from gguf_profile.store.info import Method, ModelInfo, Origin, RunInfo
 from gguf_profile.store.reader import Store
-from gguf_profile.store.schema import (
-    FORMAT_VERSION,
-    KINDS,
-    Column,
-    Phase,
-    Record,
-    Status,
-    model_attribute,
-    tensor_table,
-)
+from gguf_profile.store.schema import FORMAT_VERSION, KINDS, Column, Phase, Record, Status, tensor_table
 from gguf_profile.store.writer import Writer
 
 __all__ = [
     "FORMAT_VERSION",
     "KINDS",
     "Column",
+    "Method",
+    "ModelInfo",
+    "Origin",
     "Phase",
     "Record",
+    "RunInfo",
     "Status",
     "Store",
     "Writer",
-    "model_attribute",
     "tensor_table",
 ]

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from gguf_profile.errors import ProfileError
 from gguf_profile.output import FORMAT
 from gguf_profile.paths import local_path
-from gguf_profile.store.schema import FIXED_SIZES, FORMAT_VERSION, LAYOUT, MAX_OPS_PER_CHUNK
+from gguf_profile.store.info import read_info
+from gguf_profile.store.schema import FIXED_SIZES, FORMAT_VERSION, LAYOUT, MAX_OPS_PER_CHUNK, Phase
 from gguf_profile.store.zarr_internals import arrays_of, count_chunks, default_settings, dimensions_of, together
 from gguf_profile.surroundings import explain
 
@@ -26,20 +27,21 @@ class Store:
             if not (self.path / "zarr.json").is_file():
                 raise self._not_ours()
             self._group = zarr.open_group(self.path, mode="r")
-            self.attributes: dict[str, Any] = dict(self._group.attrs)
-            if self.attributes.get("format") != FORMAT:
+            attributes: dict[str, Any] = dict(self._group.attrs)
+            if attributes.get("format") != FORMAT:
                 raise self._not_ours()
-            if (version := self.attributes["format_version"]) > FORMAT_VERSION:
+            if (version := attributes["format_version"]) > FORMAT_VERSION:
                 raise ProfileError(
                     f"{self.path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
                     "Upgrade gguf-profile."
                 )
             # Zarr reads a chunk that is missing as fill values.
-            if (missing := self.attributes.get("chunk_files", 0) - count_chunks(self.path)) > 0:
+            if (missing := attributes.get("chunk_files", 0) - count_chunks(self.path)) > 0:
                 raise ValueError(f"{missing} of its files are missing")
             self._arrays = arrays_of(self._group)
             self.device_count, self.repeat_count, self.op_count = self._array("kind").shape
             self.devices_per_chunk = self._array("kind").chunks[0]
+            self.info = read_info(attributes, self.function_names())
 
     def _not_ours(self) -> ProfileError:
         return ProfileError(f"{self.path} is not a gguf-profile store. Name the .zarr folder that a run wrote.")
@@ -83,12 +85,22 @@ class Store:
         del columns["summary"]
         return {group: dimensions_of(array)[0] for group, array in columns.items()}
 
-    def op_blocks(self, names: Sequence[str], repeat: int) -> Iterator[tuple[slice, list[NDArray[Any]]]]:
-        """Operation variables of a repeat, a chunk at a time, each with the devices that its rows stand for."""
+    def operations(
+        self, names: Sequence[str], repeat: int, phase: Phase | None = None, devices: NDArray[np.bool] | None = None
+    ) -> Iterator[dict[str, NDArray[Any]]]:
+        """A repeat's operations as flat columns, with "device" among them, a chunk at a time and with no padding.
+
+        `phase` keeps only its own, and `devices` only those of the rows that it marks.
+        """
+        wanted = np.ones(self.device_count, bool) if devices is None else devices
         for first in range(0, self.device_count, self.devices_per_chunk):
-            devices = slice(first, first + self.devices_per_chunk)
-            for op in range(0, self.op_count, MAX_OPS_PER_CHUNK):
-                yield devices, self.read_many(names, (devices, repeat, slice(op, op + MAX_OPS_PER_CHUNK)))
+            rows = slice(first, first + self.devices_per_chunk)
+            for op in range(0, self.op_count if wanted[rows].any() else 0, MAX_OPS_PER_CHUNK):
+                phases, *blocks = self.read_many(["phase", *names], (rows, repeat, slice(op, op + MAX_OPS_PER_CHUNK)))
+                kept = (phases != Phase.PADDING if phase is None else phases == phase) & wanted[rows, None]
+                if (counts := kept.sum(axis=1)).any():
+                    columns = {name: block[kept] for name, block in zip(names, blocks, strict=True)}
+                    yield columns | {"device": np.arange(first, first + len(counts)).repeat(counts)}
 
     def function_names(self) -> list[str]:
         """Indexed by the codes in `function`."""

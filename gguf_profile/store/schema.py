@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from gguf_profile.model import Model
 from gguf_profile.ops import Kind
@@ -171,16 +172,9 @@ class Record:
     """`OP_VARIABLES`, as arrays as long as `kind`, or as scalars."""
 
 
-def model_attribute(model: Model, fingerprint: str) -> dict[str, Any]:
-    return {
-        "name": model.name,
-        "path": str(model.path),
-        "files": [str(file.path) for file in model.files],
-        "fingerprint": fingerprint,
-        "architecture": model.architecture,
-        "tensors": len(model.tensors),
-        "tensor_bytes": model.tensor_bytes,
-    }
+def lasted_ns(ops: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+    """Each operation's time on the host or, where a trace has no host side, on the device."""
+    return np.where(np.isnan(ops["duration_ns"]), ops["device_duration_ns"], ops["duration_ns"])
 
 
 def tensor_table(model: Model) -> dict[str, Column]:

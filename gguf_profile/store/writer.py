@@ -7,8 +7,7 @@ import secrets
 import shutil
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
-from importlib.metadata import distributions
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from numpy.typing import NDArray
 from zarr.codecs import BloscCodec, Crc32cCodec
 
 from gguf_profile.output import FORMAT, Output, write_error
+from gguf_profile.store.info import RunInfo
 from gguf_profile.store.schema import (
     DEVICE_VARIABLES,
     DEVICES_PER_CHUNK,
@@ -39,30 +39,27 @@ from gguf_profile.store.summarize import summarize
 from gguf_profile.store.zarr_internals import arrays_of, count_chunks, default_settings, dimensions_of, together
 from gguf_profile.surroundings import explain
 from gguf_profile.text import printable, suggestion
-from gguf_profile.version import __version__
-
-_PACKAGES = ("dask", "distributed", "gguf", "hip-python", "cuda-bindings", "numpy", "zarr")
 
 
 class Writer:
     def __init__(
         self,
         output: Output,
-        attributes: Mapping[str, Any],
+        info: RunInfo,
         devices: Mapping[str, Column],
         functions: Sequence[str],
         ops_per_device: int,
     ) -> None:
         """Create an empty, incomplete store. `functions` names the codes of `function` from 1 on."""
         _check_names(devices, DEVICE_VARIABLES)
-        self.path = output.draft
+        self.path, self.info = output.draft, replace(info, complete=False)
         self._output = output
         self._devices = len(devices["host"])
         self._repeats = self._ops = 0
         self._root = self.path.with_name(f".{secrets.token_hex(8)}.zarr")
         try:
             with self._writing():
-                self._create(attributes, devices, functions, ops_per_device)
+                self._create(devices, functions, ops_per_device)
                 self._root.rename(self.path)
         finally:
             shutil.rmtree(self._root, ignore_errors=True)
@@ -70,19 +67,9 @@ class Writer:
         with self._writing():
             self._arrays = arrays_of(zarr.open_group(self.path, mode="r+"))
 
-    def _create(
-        self, attributes: Mapping[str, Any], devices: Mapping[str, Column], functions: Sequence[str], ops: int
-    ) -> None:
-        software = {name: found.version for name in _PACKAGES for found in distributions(name=name)}
-        header = {
-            "format": FORMAT,
-            "format_version": FORMAT_VERSION,
-            "id": secrets.token_hex(16),
-            "created": datetime.now(UTC).isoformat(timespec="seconds"),
-            "complete": False,
-            "software": {"gguf-profile": __version__} | software,
-        }
-        zarr.create_group(self._root, attributes=header | dict(attributes))
+    def _create(self, devices: Mapping[str, Column], functions: Sequence[str], ops: int) -> None:
+        header = {"format": FORMAT, "format_version": FORMAT_VERSION}
+        zarr.create_group(self._root, attributes=header | self.info.to_attributes())
         zarr.create_group(self._root, path="summary")
         count = self._devices
         codes = {"kind": KINDS, "phase": [phase.name.lower() for phase in Phase], "function": ["padding", *functions]}
@@ -210,13 +197,18 @@ class Writer:
                 resized.append(array.async_array.resize(shape, delete_outside_chunks=False))
         together(*resized)
 
-    def update(self, **attributes: Any) -> None:
+    def update(self, **changes: Any) -> None:
+        """Change fields of `info`."""
+        self.info = replace(self.info, **changes)
+        self._set(self.info.to_attributes())
+
+    def _set(self, attributes: dict[str, Any]) -> None:
         with self._writing():
             zarr.open_group(self._root, mode="r+").update_attributes(attributes)
 
     def finish(self) -> Path:
         """Mark the store complete, and move it to its final place."""
-        self.update(complete=True, chunk_files=count_chunks(self._root))
+        self._set({"complete": True, "chunk_files": count_chunks(self._root)})
         self._output.publish()
         self.path = self._root = self._output.path
         return self.path

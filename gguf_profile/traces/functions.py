@@ -97,6 +97,11 @@ def describe(code: int, name: str) -> Function:
     return Function(code, kind, places, (kind, UNKNOWN, 0, 0))
 
 
+def only_queues(name: str) -> bool:
+    """Whether a copy function returns before its data has moved. HIP and CUDA both say so in the name."""
+    return "Async" in name
+
+
 def address(text: str) -> int:
     """Hexadecimal, which Windows prints with no 0x. A null pointer has several spellings, none of them a number."""
     try:

@@ -14,8 +14,9 @@ from gguf_profile.errors import ProfileError
 from gguf_profile.model import Model, fingerprint
 from gguf_profile.ops import Kind, merge_ranges, range_bytes
 from gguf_profile.output import Output
-from gguf_profile.store import Record, Status, Writer, model_attribute, tensor_table
+from gguf_profile.store import ModelInfo, Origin, Record, RunInfo, Status, Writer, tensor_table
 from gguf_profile.text import counted, listed
+from gguf_profile.traces.functions import only_queues
 from gguf_profile.traces.infer.join import joined
 from gguf_profile.traces.infer.patterns import match
 from gguf_profile.traces.infer.phases import mark_phases, slow_first_upload
@@ -52,21 +53,19 @@ def import_sources(sources: Sequence[Source], model: Model | None, output: Outpu
         "patterns": _patterns(devices, model) if model else None,
     }
     about["named_copies"], file_bytes = _named(devices, model) if model else (None, None)
-    attributes = {
-        "source": "import",
-        "backend": trace.backend,
-        "gpu_measured": True,
-        "sample": False,
-        "config": {},
-        "model": model and model_attribute(model, fingerprint(model)),
-        "trace": about,
-        "notes": trace.notes,
-        "failure": None,
-    }
+    info = RunInfo(
+        source=Origin.IMPORT,
+        backend=trace.backend,
+        gpu_measured=True,
+        notes=trace.notes,
+        model=None if model is None else ModelInfo.of(model, fingerprint(model)),
+        queuing_functions=list(filter(only_queues, trace.functions)),
+        trace=about,
+    )
     names = {name for device in devices for name in device.variables}
     variables = {name: [device.variables.get(name) for device in devices] for name in names}
     most_ops = max(len(device.ops["kind"]) for device in devices)
-    writer = Writer(output, attributes, variables, list(trace.functions), most_ops)
+    writer = Writer(output, info, variables, list(trace.functions), most_ops)
     if model:
         writer.write_table("tensors", "tensor", tensor_table(model))
     writer.write_pass(0, _records(devices, file_bytes))

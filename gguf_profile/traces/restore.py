@@ -15,6 +15,7 @@ import numpy as np
 from gguf_profile.errors import ProfileError
 from gguf_profile.output import Output
 from gguf_profile.store import FORMAT_VERSION, KINDS, Record, Writer
+from gguf_profile.store.info import read_info
 from gguf_profile.store.schema import LAYOUT, OP_VARIABLES
 from gguf_profile.traces.export.perfetto import KEY, checksum
 from gguf_profile.traces.export.stored import NUMBERS, PHASES
@@ -34,10 +35,9 @@ def restore(source: Source, output: Output) -> Path:
     attributes, passes = header["attributes"], header["passes"]
     if attributes["format_version"] > FORMAT_VERSION or {*passes, *header["devices"]} - LAYOUT.keys():
         raise ProfileError(f"{source.path} was exported by a later release. Upgrade gguf-profile.")
+    info = read_info(attributes, header["functions"])
     counts = np.nan_to_num(np.array(passes["op_count"], float)).astype(int)
-    writer = Writer(
-        output, attributes | {"complete": False}, header["devices"], header["functions"], int(counts.max(initial=0))
-    )
+    writer = Writer(output, info, header["devices"], header["functions"], int(counts.max(initial=0)))
     try:
         for group, (dimension, columns) in header["tables"].items():
             writer.write_table(group, dimension, columns)
@@ -49,7 +49,7 @@ def restore(source: Source, output: Output) -> Path:
     except ProfileError:
         shutil.rmtree(writer.path)
         raise
-    if not attributes["complete"]:
+    if not info.complete:
         output.publish()
         return output.path
     return writer.finish()

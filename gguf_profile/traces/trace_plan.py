@@ -14,7 +14,7 @@ from gguf_profile.model import Model
 from gguf_profile.ops import NONE, Call, Kind, Ops, joined, rows
 from gguf_profile.options import options_of
 from gguf_profile.plan import Settings
-from gguf_profile.store import Phase, Store
+from gguf_profile.store import Phase, RunInfo, Store
 from gguf_profile.text import counted
 from gguf_profile.units import MIB
 
@@ -93,7 +93,7 @@ class TracePlan:
                 f"run has {devices}. Drop --devices, and give --device-ids one GPU for each, or drop that too."
             )
         ops = joined(self.ops)
-        if (self.store.attributes.get("model") or {}).get("fingerprint") != fingerprint:
+        if (traced := self.store.info.model) is None or traced.fingerprint != fingerprint:
             ops["tensor"] = ops["offset_in_tensor"] = NONE
         copy = ops["call"] != Call.ALLOCATE
         named = copy & (ops["tensor"] != NONE)
@@ -115,14 +115,14 @@ class TracePlan:
 
 def read_trace_plan(path: str | os.PathLike[str]) -> TracePlan:
     store = Store(path)
-    if store.attributes["source"] != "import" or not store.repeat_count:
+    if not store.info.imported or not store.repeat_count:
         raise ProfileError(
             f"{store.path} is not an imported trace. Give --like a store that `gguf-profile import` wrote."
         )
     parts = []
-    for devices, blocks in store.op_blocks(_VARIABLES, 0):
-        row, op = np.nonzero((blocks[0] == Kind.ALLOC) | ((blocks[0] == Kind.COPY) & (blocks[1] == Phase.LOAD)))
-        parts.append(np.column_stack([devices.start + row, *(block[row, op] for block in blocks)]))
+    for block in store.operations(_VARIABLES, 0):
+        kept = (block["kind"] == Kind.ALLOC) | ((block["kind"] == Kind.COPY) & (block["phase"] == Phase.LOAD))
+        parts.append(np.column_stack([block[name][kept] for name in ("device", *_VARIABLES)]))
         if sum(map(len, parts)) > MAX_OPS:
             raise ProfileError(f"{store.path} has over {MAX_OPS:,} allocations and uploads. Trace the load alone.")
     found = np.concatenate(parts)
@@ -130,7 +130,7 @@ def read_trace_plan(path: str | os.PathLike[str]) -> TracePlan:
     copy = columns["kind"] == Kind.COPY
     if np.isnan(columns["bytes"][copy]).any():
         raise ProfileError(f"{store.path} has uploads of unknown size. Import a format that records sizes.")
-    calls = np.array([_call(name) for name in store.function_names()])[columns["function"].astype(int)]
+    calls = np.array([_call(name, store.info) for name in store.function_names()])[columns["function"].astype(int)]
     known = {name: np.nan_to_num(columns[name], nan=NONE) for name in columns if name not in _VARIABLES[:4]}
     ops = rows(Call.ALLOCATE, len(found), **known)
     ops["call"][copy] = calls[copy]
@@ -151,9 +151,11 @@ def read_trace_plan(path: str | os.PathLike[str]) -> TracePlan:
     return TracePlan(store, joined(*tables)[np.argsort(np.concatenate(starts), kind="stable")], (_NOTE, *notes))
 
 
-def _call(function: str) -> Call:
+def _call(function: str, info: RunInfo) -> Call:
     # The trace's waits are not replayed one by one, so a queued copy is waited for at once.
-    return Call.COPY_AND_WAIT if "Async" in function else Call.COPY if "WithStream" in function else Call.COPY_BLOCKING
+    if function in info.queuing_functions:
+        return Call.COPY_AND_WAIT
+    return Call.COPY if "WithStream" in function else Call.COPY_BLOCKING
 
 
 def _with_homes(ops: Ops, in_load: Any) -> tuple[Ops, Any, int]:

@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from gguf_profile.agent.messages import Planned
 from gguf_profile.agent.session import Session
@@ -14,12 +14,12 @@ from gguf_profile.errors import ProfileError
 from gguf_profile.measure.checks import plan_and_check
 from gguf_profile.measure.deployment import Deployment
 from gguf_profile.measure.passes import CacheHistory, Pass, Passes
-from gguf_profile.measure.recorder import Recorder
+from gguf_profile.measure.recorder import Recorder, describe_method
 from gguf_profile.output import Output
 from gguf_profile.progress import Progress
 from gguf_profile.report.tuning import flags_of
 from gguf_profile.signals import Interrupt
-from gguf_profile.store import Column
+from gguf_profile.store import Column, Method
 from gguf_profile.text import listed
 from gguf_profile.tuning.search import Knobs
 from gguf_profile.tuning.stage import Outcome
@@ -41,8 +41,15 @@ class WholeLoad:
 class _Run:
     knobs: Knobs
     config: Config
+    method: Method
     measured: Pass
     begun: float
+
+
+class _Row(NamedTuple):
+    config: Config
+    method: Method
+    whole_bytes: int
 
 
 class Trials:
@@ -55,7 +62,7 @@ class Trials:
         self.recorder: Recorder | None = None
         self.default: Knobs | None = None
         self.failures: dict[Knobs, str] = {}
-        self._rows: dict[tuple[Knobs, str, str], tuple[Config, int]] = {}
+        self._rows: dict[tuple[Knobs, str, str], _Row] = {}
         self._overheads: list[float] = []
         self._preparations: list[float] = []
         self._repeats = 0
@@ -115,7 +122,9 @@ class Trials:
         preparation = time.monotonic() - ready - measured.seconds
         fill_seconds = max(0, preparation - min(self._preparations, default=0)) if cache == "warm" else 0
         self._preparations.append(preparation)
-        self._last = _Run(knobs, config, measured, begun)
+        self._last = _Run(
+            knobs, config, describe_method(config, planned, deployment.slots[0].survey.in_ram), measured, begun
+        )
         planned_bytes = sum(plan.copied_bytes for plan in planned.values())
         pace, share = measured.projected_seconds / self._whole.bytes, measured.bytes / self._whole.bytes
         return Outcome(measured.seconds, pace, measured.bytes, planned_bytes, share, fill_seconds)
@@ -124,7 +133,7 @@ class Trials:
         assert self.recorder is not None
         last = self._last
         key = (last.knobs, last.measured.intent, stage)
-        self._rows.setdefault(key, (last.config, self._whole.bytes))
+        self._rows.setdefault(key, _Row(last.config, last.method, self._whole.bytes))
         self.recorder.record(last.measured, self._repeats, 0, trial=self.number(*key))
         self._repeats += 1
         self._overheads.append(time.monotonic() - last.begun - last.measured.seconds)
@@ -139,8 +148,8 @@ class Trials:
     def number(self, knobs: Knobs, cache: str, stage: str) -> int:
         return list(self._rows).index((knobs, cache, stage))
 
-    def config(self, trial: int) -> Config:
-        return list(self._rows.values())[trial][0]
+    def row(self, trial: int) -> _Row:
+        return list(self._rows.values())[trial]
 
     def table(self) -> dict[str, Column]:
         rows = [
@@ -151,7 +160,7 @@ class Trials:
                 "whole_bytes": size,
                 "config": json.dumps(config.to_dict()),
             }
-            for (knobs, cache, stage), (config, size) in self._rows.items()
+            for (knobs, cache, stage), (config, _, size) in self._rows.items()
         ]
         texts = {"source", "staging", "load_mode", "environment"}
         return {name: [row[name] or "" if name in texts else row[name] for row in rows] for name in rows[0]}

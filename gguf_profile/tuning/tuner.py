@@ -15,6 +15,7 @@ from gguf_profile.errors import ProfileError
 from gguf_profile.output import Output
 from gguf_profile.progress import Progress
 from gguf_profile.signals import Interrupt
+from gguf_profile.store import Origin
 from gguf_profile.tuning.budget import Budget
 from gguf_profile.tuning.search import Knobs, Space
 from gguf_profile.tuning.trials import Trials
@@ -132,10 +133,11 @@ class Tuner:
             writer.write_table("trials", "trial_row", trials.table())
             trials.recorder.note(*self._notes, *untuned, *trials.failure_notes())
             writer.update(
-                source="tune",
+                source=Origin.TUNE,
                 tuning={"winners": winners, "reported_trial": first["winner"], "options": dict(trials.options)},
                 sample=not first["whole"],
-                config=trials.config(first["winner"]).to_dict(),
+                config=trials.row(first["winner"]).config.to_dict(),
+                method=trials.row(first["winner"]).method,
                 failure=error and str(error),
             )
             return (writer.path, error) if error else (writer.finish(), None)

@@ -10,7 +10,7 @@ import xarray as xr
 
 from gguf_profile import UsageError, plan_model, synthesize
 from gguf_profile.ops import Kind
-from gguf_profile.plan import prefers_direct, queues_copies
+from gguf_profile.plan import prefers_direct
 from gguf_profile.replay import direct_block_bytes
 from gguf_profile.text import spans
 from tests.support import sysroot as made_up
@@ -48,7 +48,7 @@ def test_lanes_never_overlap_and_the_device_times_each_copy(cli, medium, standin
     load = ("--devices", 2, "--threads", 3, "--chunk-size", "1M", "--repeats", 1, "--verify", "--json")
     report = cli("run", medium.path, *PIPELINED, *load, env=standin.env(2)).json
     data = stored(cli)
-    assert queues_copies(data.attrs["config"])
+    assert data.attrs["config"]["staging"] == "pinned"
     assert (data.verified == 1).all()
     assert (data.lane_count == 3).all()
     assert (data.device_duration_ns.notnull() == (data.kind == Kind.COPY)).all()

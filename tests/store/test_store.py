@@ -14,13 +14,15 @@ import gguf_profile
 from gguf_profile import ProfileError, Run, export_run, import_trace, open_run
 from gguf_profile.output import Output
 from gguf_profile.store import Phase, Record, Store, Writer, schema
+from gguf_profile.store.zarr_internals import count_chunks
 from tests.support.commands import ROOT
+from tests.support.headers import info_of
 from tests.support.simulated import simulate
 
 
 def new_writer(path, devices=3):
     header = {"source": "run", "backend": "host"}
-    return Writer(Output.choose(path, False, path), header, {"host": ["a"] * devices}, ["memmove"], 2)
+    return Writer(Output.choose(path, False, path), info_of(header), {"host": ["a"] * devices}, ["memmove"], 2)
 
 
 def record(device, durations, **facts):
@@ -126,7 +128,8 @@ def test_variables_newer_than_a_store_read_as_unknown(tmp_path, monkeypatch):
     path = simulate(tmp_path / "a.zarr", 2, caches=["warm"], ops=4)
     monkeypatch.setitem(schema.LAYOUT, "newer", (schema.Variable("float32", ""), ("device", "repeat", "op")))
     monkeypatch.setitem(schema.LAYOUT, "label", (schema.Variable("str", "", ""), ("device",)))
-    ((_, (newer, kinds)),) = Store(path).op_blocks(["newer", "kind"], 0)
+    (ops,) = Store(path).operations(["newer", "kind"], 0)
+    newer, kinds = ops["newer"], ops["kind"]
     assert (newer.shape, newer.dtype) == (kinds.shape, np.float32) and np.isnan(newer).all()
     assert Store(path).read("label").tolist() == ["", ""]
 
@@ -134,7 +137,7 @@ def test_variables_newer_than_a_store_read_as_unknown(tmp_path, monkeypatch):
 def test_the_writer_refuses_a_misspelled_name(tmp_path):
     path = tmp_path / "a.zarr"
     with pytest.raises(ValueError, match=r"'numa_nod'.*numa_node"):
-        Writer(Output.choose(path, False, path), {}, {"host": ["a"], "numa_nod": [0]}, [], 2)
+        Writer(Output.choose(path, False, path), info_of({}), {"host": ["a"], "numa_nod": [0]}, [], 2)
     writer = new_writer(path)
     with pytest.raises(ValueError, match=r"'major_fault'.*major_faults"):
         writer.write_pass(0, [record(0, [1], major_fault=1)])
@@ -156,7 +159,7 @@ def test_the_users_zarr_settings_change_nothing_and_are_kept(tmp_path):
         found = open_run(simulate(tmp_path / "b.zarr", 2, caches=["warm"])).to_dict()
         assert {key: zarr.config.get(key) for key in theirs} == theirs
     assert found["operations"] == usual["operations"] != []
-    assert Store(tmp_path / "a.zarr").attributes["chunk_files"] == Store(tmp_path / "b.zarr").attributes["chunk_files"]
+    assert count_chunks(tmp_path / "a.zarr") == count_chunks(tmp_path / "b.zarr")
 
 
 @pytest.mark.parametrize("url", ["s3://b/x.json", Path("gs://b/x.json"), "simplecache::s3://b/x.json"])

@@ -10,6 +10,7 @@ from gguf_profile.ops import Kind
 from gguf_profile.output import Output
 from gguf_profile.plan import resolve
 from gguf_profile.store import Phase, Record, Writer
+from tests.support.headers import info_of
 
 GB, COPIES = 1e9, 40
 
@@ -79,7 +80,13 @@ def planted(path, passes, ceilings=None, devices=None, nodes=1, attributes=None,
         "model": {"name": "made-up.gguf", "fingerprint": "0" * 64, "tensor_bytes": GB},
     }
     output = Output.choose(path, False, path)
-    writer = Writer(output, header | (attributes or {}), places | (devices or {}), ["hipCall"], 256)
+    writer = Writer(
+        output,
+        info_of(header | (attributes or {})),
+        places | (devices or {}),
+        ["hipMemcpyAsync" if config.staging == "pinned" else "hipMemcpy"],
+        256,
+    )
     for repeat, (cache, loads) in enumerate(passes):
         intent, cached = (cache, float(cache == "warm")) if isinstance(cache, str) else cache
         known = {"status": "done", "turn": 0, "intent": intent, "resident_fraction": cached, "file_bytes": GB}

@@ -6,6 +6,7 @@ from gguf_profile.config import load_config
 from gguf_profile.ops import Kind
 from gguf_profile.output import Output
 from gguf_profile.store import Phase, Record, Writer
+from tests.support.headers import info_of
 
 COPY, QUEUE = 1, 2
 """Codes of `function`."""
@@ -31,7 +32,9 @@ def scripted(path, ops, devices=1, caches=("warm",), tensors=None, facts=None, h
     }
     places = {"host": [f"{host}{device // 8}" for device in range(devices)]}
     functions = ["hipMemcpy", "hipMemcpyAsync"]
-    writer = Writer(Output.choose(path, False, path), header | attributes, places, functions, len(ops(0, 0)["kind"]))
+    writer = Writer(
+        Output.choose(path, False, path), info_of(header | attributes), places, functions, len(ops(0, 0)["kind"])
+    )
     if tensors:
         writer.write_table("tensors", "tensor", {"name": list(tensors), "type": list(tensors.values())})
     for repeat, cache in enumerate(caches):

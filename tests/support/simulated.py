@@ -6,6 +6,7 @@ from gguf_profile.config import load_config
 from gguf_profile.ops import Kind
 from gguf_profile.output import Output
 from gguf_profile.store import Phase, Record, Writer
+from tests.support.headers import info_of
 
 GB_PER_S = {"cold": 2.0, "warm": 20.0}
 WARM_NS = (256 << 20) / GB_PER_S["warm"]
@@ -53,7 +54,9 @@ def simulate(
         "cpus": ["0-63"] * devices,
     }
     output = Output.choose(path, False, path)
-    writer = Writer(output, header | (attributes or {}), places | (columns or {}), ["hipMalloc", "hipMemcpy"], ops)
+    writer = Writer(
+        output, info_of(header | (attributes or {})), places | (columns or {}), ["hipMalloc", "hipMemcpy"], ops
+    )
     copy = np.arange(ops) % 2 == 1
 
     def record(device, repeat, cache):

@@ -14,6 +14,7 @@ from gguf_profile.output import Output
 from gguf_profile.store import Record, Status, Writer
 from gguf_profile.traces.export.spreadsheet import as_text
 from tests.support import trace_processor
+from tests.support.headers import info_of
 from tests.support.traces import FORMATS, amd_log
 from tests.traces.test_formats import CALLS, SIZES, imported
 
@@ -26,7 +27,7 @@ def awkward(tmp_path_factory):
     path = tmp_path_factory.mktemp("awkward") / "run.zarr"
     marks = {"source": "run", "backend": "host", "gpu_measured": False, "sample": True, "failure": "A worker died."}
     devices = {"host": ["+node", "+node"], "cgroup_limit_bytes": [np.inf, None]}
-    writer = Writer(Output.choose(path, False, path), marks, devices, ["memcpy", "malloc"], 3)
+    writer = Writer(Output.choose(path, False, path), info_of(marks), devices, ["memcpy", "malloc"], 3)
     writer.write_table("tensors", "tensor", {"name": NAMES, "bytes": [4096, 2**40]})
     ops = {"kind": [1, 2, 2], "function": [2, 1, 1], "phase": 2, "lane": 0, "tensor": [np.nan, 0, 1]}
     ops |= {"start_ns": [0, 1001, 1500], "duration_ns": [1001, 999, 7777], "bytes": [np.nan, 4096, 2**40]}

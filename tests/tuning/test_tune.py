@@ -13,6 +13,7 @@ from gguf_profile.output import Output
 from gguf_profile.report.tuning import render
 from gguf_profile.store import Phase, Record, Writer
 from gguf_profile.tuning.search import Knobs
+from tests.support.headers import info_of
 
 GB = 10**9
 HIP_7 = 70051831
@@ -86,7 +87,7 @@ def stored_tuning(folder, passes, winner=0, whole_bytes=GB):
         "options": {},
     }
     path = folder / "t.zarr"
-    writer = Writer(Output.choose(path, False, path), header, {"host": ["a"]}, ["call"], 2)
+    writer = Writer(Output.choose(path, False, path), info_of(header), {"host": ["a"]}, ["call"], 2)
     measured = [(trial, *one) for trial, (_, _, own) in enumerate(passes) for one in own]
     for repeat, (trial, facts, ops) in enumerate(measured):
         facts = {"status": "done", "cache": "cold", "trial": trial, "file_bytes": GB} | facts

@@ -65,14 +65,14 @@ def _last_worker(cells: PassTable, members: Array, stragglers: Collection[int]) 
     ends = np.nan_to_num(cells["load_ns"][members])
     slow = np.isin(cells.device[members], list(stragglers)) & (ends >= _ENDED_TOGETHER * ends.max())
     last = members[np.where(slow, ends, 0).argmax() if slow.any() else ends.argmax()]
-    own = cells.worker_of_device[cells.device[members]] == cells.worker_of_device[cells.device[last]]
+    own = cells.process_of[members] == cells.process_of[last]
     return np.asarray(members[own & (cells["op_count"][members] > 0)])
 
 
 def _lead(cells: PassTable, members: Array, worker: Array, stragglers: Collection[int]) -> float:
     """How much later the worker ended than the last of the sound ones that did not have to wait for it."""
     others = members[~np.isin(members, worker) & ~np.isin(cells.device[members], list(stragglers))]
-    if cells.shares_ring or not len(others):
+    if cells.method.shares_ring or not len(others):
         return np.inf
     ends = np.nan_to_num(cells["load_ns"])
     return float(max(0, ends[worker].max() - ends[others].max()) / 1e9)
@@ -112,7 +112,7 @@ def _without_storage(cells: PassTable, rates: Rates, transfer: Transfer, time: W
         node = cells.node_of_device[cells.device[worker[0]]]
         reading = float(np.nan_to_num(np.nansum(cells.cpu_copied_bytes[worker]) / 1e9 / rates.cache_alone[node]))
     # Storage holds up a copy that faults its source in, or that waits for another worker's read.
-    if source != "mmap" and not cells.shares_ring:
+    if source != "mmap" and not cells.method.shares_ring:
         copying = time.transfer
     elif warm:
         copying = warm.transfer
@@ -129,8 +129,9 @@ def _warm_time(cells: PassTable, worker: Array) -> WorkerTime | None:
     passes = [own[cells.pass_of[own] == index] for index in np.unique(cells.pass_of[own])]
     if not passes:
         return None
-    median = sorted(passes, key=lambda one: cells["load_ns"][one].max())[(len(passes) - 1) // 2]
-    time = worker_time(cells, median, cells["load_ns"][median].max() / 1e9)
+    lasted = cells.last_end_ns(cells.process_of)[cells.process_of] / 1e9
+    median = sorted(passes, key=lambda one: lasted[one[0]])[(len(passes) - 1) // 2]
+    time = worker_time(cells, median, lasted[median[0]])
     scale = float(np.nan_to_num(cells.copied_bytes[worker].sum() / cells.copied_bytes[median].sum(), nan=1))
     time.reading *= scale
     time.transfer *= scale

@@ -53,7 +53,7 @@ class Transfer:
         # Workers that share cores hold each other up in the probe too, which is no fault of the links.
         if self._has_neighbours and not self._crowded:
             rate = np.fmin(rate, self.rates.link_together[self._devices])
-        timed = cells["summary/device_total_ns"][self.worker, Kind.COPY] / 1e9 if cells.queues else np.nan
+        timed = cells["summary/device_total_ns"][self.worker, Kind.COPY] / 1e9 if cells.method.queues_copies else np.nan
         return np.asarray(np.fmax(timed, cells.copied_bytes[self.worker] / 1e9 / rate))
 
     @property
@@ -82,9 +82,9 @@ class Transfer:
         book(Cause.CALLS, self._fixed_seconds(left))
         book(Cause.LINK, self.link_seconds)
         in_waits = left * np.divide(waiting, busy, out=np.zeros(len(busy)), where=busy > 0)
-        if self.cells.shares_ring and self._has_neighbours:
+        if self.cells.method.shares_ring and self._has_neighbours:
             book(Cause.PEER_WAIT, in_waits)
-        elif self.cells.queues:
+        elif self.cells.method.queues_copies:
             book(Cause.LINK, in_waits)
         book(Cause.LINK, np.where(np.isnan(self.link_seconds), left, 0))
         # Whatever holds up this worker alone is not the way that all of them copy.
@@ -100,7 +100,9 @@ class Transfer:
         peers &= ~np.isin(cells.device, [*self.stragglers, *([] if cells.serial else self._devices)])
         if not peers.any():
             return np.full(len(self.worker), np.nan)
-        waited = np.nan_to_num(cells["cpu_wait_ns"] / cells["lane_count"]) * (not cells.queues and not cells.serial)
+        waited = np.nan_to_num(cells["cpu_wait_ns"] / cells["lane_count"]) * (
+            not cells.method.queues_copies and not cells.serial
+        )
         pace = np.median((cells.copy_ns - waited)[peers].clip(0) / cells.copied_bytes[peers])
         return np.asarray(pace * cells.copied_bytes[self.worker] / 1e9)
 
@@ -111,7 +113,7 @@ class Transfer:
             return np.zeros(len(self.worker))
         count = cells["summary/count"][self.worker, Kind.COPY]
         fitted = count * cells.by_device(cells["copy_latency_ns"], group)[self._devices] / 1e9
-        if not cells.queues:
+        if not cells.method.queues_copies:
             fitted /= cells["lane_count"][self.worker]
         # Copies of one size give no fit. If they are small, what the link does not need for their bytes is fixed cost.
         small = cells.copied_bytes[self.worker] <= _SMALL_BYTES * count
@@ -122,4 +124,4 @@ class Transfer:
         if self._crowded and np.isnan(cells["cpu_wait_ns"][self.worker]).all():
             return Cause.UNEXPLAINED
         # A runtime pins or stages ordinary memory inside the copy call.
-        return Cause.CALLS if cells.queues else Cause.PINNING
+        return Cause.CALLS if cells.method.queues_copies else Cause.PINNING

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gguf_profile.analysis.charts.views import Ops, View, choose_views, operations
+from gguf_profile.analysis.charts.views import Calls, View, choose_views, operations
 from gguf_profile.analysis.stats import finite_or_none, int_or_none, ratio
 from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.errors import UsageError
@@ -59,7 +59,7 @@ class BreakdownsBuilder:
         self._sums = np.zeros((5, 1 + len(self._names)))
         self._queued = np.zeros((3, 1 + len(self._names)))
 
-    def add(self, ops: Ops) -> None:
+    def add(self, ops: Calls) -> None:
         copies = ops.kind == Kind.COPY
         terms = (None, copies, np.where(copies, ops.bytes, 0), ops.duration_ns, np.where(copies, ops.copy_ns, 0))
         for total, term in zip(self._sums, terms, strict=True):

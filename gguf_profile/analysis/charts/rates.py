@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gguf_profile.analysis.charts.views import Ops, View, origins_ns
+from gguf_profile.analysis.charts.views import Calls, View, origins_ns
 from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.ops import Kind
 
@@ -46,7 +46,7 @@ class SizeRatesBuilder:
         self._keys, self._sums = np.zeros(0), np.zeros((3, 0))
         self._untimed = 0
 
-    def add(self, ops: Ops) -> None:
+    def add(self, ops: Calls) -> None:
         timed = (ops.copy_ns > 0) & (ops.bytes > 0)
         self._untimed += int(((ops.kind == Kind.COPY) & np.isnan(ops.copy_ns + ops.bytes)).sum())
         sizes, times = ops.bytes[timed], ops.copy_ns[timed]
@@ -74,7 +74,7 @@ class LoadRatesBuilder:
         self._bytes, self._ns = np.zeros(cells.device_count), self._reached_ns[:, 0].copy()
         self._untimed: set[int] = set()
 
-    def add(self, ops: Ops) -> None:
+    def add(self, ops: Calls) -> None:
         copies = ops.taken(ops.kind == Kind.COPY)
         firsts = np.flatnonzero(np.diff(copies.device, prepend=-1)).tolist()
         for first, stop in zip(firsts, [*firsts[1:], len(copies.device)], strict=False):
@@ -107,7 +107,7 @@ class LoadRatesBuilder:
         )
 
 
-def _course(copies: Ops, since_ns: float) -> tuple[Array, Array]:
+def _course(copies: Calls, since_ns: float) -> tuple[Array, Array]:
     """Instants, and the bytes that had arrived by each. Every copy moves at an even rate, beside any others."""
     lasted = np.maximum(copies.copy_ns, 1)
     ends = copies.start_ns + lasted

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gguf_profile.analysis.charts.views import Ops, View
+from gguf_profile.analysis.charts.views import Calls, View
 from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.ops import Kind
 
@@ -57,7 +57,7 @@ class TimelineBuilder:
         self._merged_ns: list[float] = []
         self._queued, self._in_turns = False, len(np.unique(cells.pass_of[own])) > 1
 
-    def add(self, ops: Ops) -> None:
+    def add(self, ops: Calls) -> None:
         drawn = (self._row[ops.device] >= 0) & ~np.isnan(ops.start_ns + ops.duration_ns)
         if not drawn.any():
             return
@@ -97,7 +97,7 @@ class TimelineBuilder:
         )
 
 
-def _cuts(ops: Ops, pauses: Array, most_bars: int) -> Array:
+def _cuts(ops: Calls, pauses: Array, most_bars: int) -> Array:
     """Half of the bars are equal slices of time. The rest set apart the longest operations and pauses."""
     lengths = np.r_[ops.duration_ns, pauses]
     rank = max(0, len(lengths) - 1 - most_bars // 4)
@@ -108,7 +108,7 @@ def _cuts(ops: Ops, pauses: Array, most_bars: int) -> Array:
     return np.asarray(long | (pauses > limit) | np.r_[True, long[:-1] | (np.diff(slices) != 0)])
 
 
-def _bars(ops: Ops, pauses: Array, cuts: Array) -> Bars:
+def _bars(ops: Calls, pauses: Array, cuts: Array) -> Bars:
     firsts, bar_of = np.flatnonzero(cuts), cuts.cumsum() - 1
     counts = np.diff(firsts, append=len(cuts))
     by_kind = np.bincount(bar_of * len(Kind) + ops.kind, ops.duration_ns, len(firsts) * len(Kind))

@@ -10,8 +10,9 @@ import numpy as np
 from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.ops import Kind
 from gguf_profile.store import Phase, Status
+from gguf_profile.store.schema import lasted_ns
 
-_VARIABLES = ("phase", "kind", "function", "lane", "start_ns", "duration_ns", "device_duration_ns", "bytes", "tensor")
+_VARIABLES = ("kind", "function", "lane", "start_ns", "duration_ns", "device_duration_ns", "bytes", "tensor")
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class View:
     """The median pass of its cache state."""
 
 
-class Ops(NamedTuple):
+class Calls(NamedTuple):
     """Operations of the load phase, in the order of their devices."""
 
     device: Array
@@ -42,8 +43,8 @@ class Ops(NamedTuple):
     tensor: Array
     """-1 for none."""
 
-    def taken(self, selection: Array) -> "Ops":
-        return Ops(*(column[selection] for column in self))
+    def taken(self, selection: Array) -> "Calls":
+        return Calls(*(column[selection] for column in self))
 
 
 def choose_views(cells: PassTable) -> list[View]:
@@ -82,36 +83,30 @@ def origins_ns(cells: PassTable) -> Array:
     """When each cell's clock starts. A traced program's processes had no common start, so each counts from its own."""
     if not cells.imported:
         return np.zeros(len(cells.device))
-    processes = np.column_stack([cells.pass_of, cells.worker_of_device[cells.device]])
-    process_of = np.unique(processes, axis=0, return_inverse=True)[1].ravel()
-    began = np.full(len(process_of), np.inf)
-    np.fmin.at(began, process_of, cells["start_lag_ns"])
-    return began[process_of]
+    began = np.full(len(cells.device), np.inf)
+    np.fmin.at(began, cells.process_of, cells["start_lag_ns"])
+    return np.asarray(began[cells.process_of])
 
 
-def operations(cells: PassTable, view: View) -> Iterator[Ops]:
+def operations(cells: PassTable, view: View) -> Iterator[Calls]:
     for index, repeat in np.unique(np.column_stack([cells.store, cells.repeat])[view.cells], axis=0).tolist():
         store = cells.stores[index]
         own = view.cells[(cells.store[view.cells] == index) & (cells.repeat[view.cells] == repeat)]
         wanted, origin_ns = np.zeros(store.device_count, bool), np.zeros(store.device_count)
         wanted[cells.row[own]] = True
         origin_ns[cells.row[own]] = origins_ns(cells)[own]
-        queues = np.array([cells.queues or "Async" in name.split("+")[-1] for name in store.function_names()])
-        for devices, (phases, *blocks) in store.op_blocks(_VARIABLES, repeat):
-            kept = (phases == Phase.LOAD) & wanted[devices, None]
-            counts = kept.sum(axis=1)
-            if not counts.any():
-                continue
-            kind, function, lane, start, host, on_device, size, tensor = (block[kept] for block in blocks)
-            duration = np.where(np.isnan(host), on_device, host)
-            yield Ops(
-                device=cells.numbers[index][devices].repeat(counts),
-                kind=kind,
-                lane=np.where(np.isnan(lane), -1, lane),
-                start_ns=start - origin_ns[devices].repeat(counts),
+        queuing = np.isin(store.function_names(), store.info.queuing_functions)
+        for ops in store.operations(_VARIABLES, repeat, Phase.LOAD, wanted):
+            copies, duration = ops["kind"] == Kind.COPY, lasted_ns(ops)
+            queued = copies & queuing[ops["function"]]
+            yield Calls(
+                device=cells.numbers[index][ops["device"]],
+                kind=ops["kind"],
+                lane=np.nan_to_num(ops["lane"], nan=-1),
+                start_ns=ops["start_ns"] - origin_ns[ops["device"]],
                 duration_ns=duration,
-                copy_ns=np.where(kind == Kind.COPY, np.where(queues[function], on_device, duration), np.nan),
-                queued=(kind == Kind.COPY) & queues[function],
-                bytes=size,
-                tensor=np.where(np.isnan(tensor), -1, tensor).astype(np.int32),
+                copy_ns=np.where(queued, ops["device_duration_ns"], np.where(copies, duration, np.nan)),
+                queued=queued,
+                bytes=ops["bytes"],
+                tensor=np.nan_to_num(ops["tensor"], nan=-1).astype(np.int32),
             )

@@ -23,13 +23,13 @@ def _total(case: Case, name: str, kind: Kind) -> float:
 def small_copies(case: Case) -> Iterator[Finding]:
     if not (claim := case.claim(Cause.CALLS)).seconds:
         return
-    count, chunk = _total(case, "count", Kind.COPY), case.config.get("chunk_size")
+    count, chunk = _total(case, "count", Kind.COPY), case.method.chunk_bytes
     mean_bytes, each = _total(case, "bytes", Kind.COPY) / count, case.account.part(Cause.CALLS).seconds / count
     if chunk and chunk < 4 * MIB and mean_bytes > chunk / 2:
         advice = "copy in larger pieces: `--chunk-size 32MiB`"
-    elif case.cells.queues and case.llama:
+    elif case.cells.method.queues_copies and case.llama:
         advice = f"copy each tensor whole, with {LOAD_MODE_FLAGS['mmap']}"
-    elif case.cells.queues:
+    elif case.cells.method.queues_copies:
         advice = "look for a slow runtime or driver, since these calls only queue their data"
     else:
         advice = "queue the copies without waiting for each, as `--pattern pipelined` does"
@@ -98,7 +98,7 @@ def serial_devices(case: Case) -> Iterator[Finding]:
     if len(devices) < 2:
         return
     total, longest = float(case.copy_seconds[devices].sum()), float(case.copy_seconds[devices].max())
-    copying = [Cause.LINK, Cause.CALLS] if cells.queues else [Cause.LINK, Cause.CALLS, Cause.PINNING]
+    copying = [Cause.LINK, Cause.CALLS] if cells.method.queues_copies else [Cause.LINK, Cause.CALLS, Cause.PINNING]
     if not (claim := case.claim(*copying, most=total - longest)).seconds:
         return
     in_turn, one_thread = took_turns(cells, devices, cells.only_queued) if cells.imported else (True, True)

@@ -16,6 +16,7 @@ from gguf_profile.analysis.tables.loads import Load
 from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.analysis.tables.stragglers import Straggler, crowded_nodes
 from gguf_profile.ops import Kind
+from gguf_profile.store import Method, RunInfo
 
 TRIVIAL_SHARE, TRIVIAL_SECONDS = 0.1, 0.005
 """Less than this much of a load, or than this long, is not worth a finding."""
@@ -60,17 +61,17 @@ class Case:
     account: Account
 
     @property
-    def attributes(self) -> Mapping[str, Any]:
-        return self.cells.stores[0].attributes
+    def info(self) -> RunInfo:
+        return self.cells.info
 
     @property
-    def config(self) -> Mapping[str, Any]:
-        return self.attributes.get("config") or {}
+    def method(self) -> Method:
+        return self.cells.method
 
     @property
     def llama(self) -> bool:
         """Whether advice should speak in llama.cpp's flags."""
-        return bool(self.config.get("pattern") == "llama.cpp")
+        return self.method.loader == "llama.cpp"
 
     @property
     def load(self) -> Load:
@@ -110,7 +111,7 @@ class Case:
     @property
     def bypasses_cache(self) -> bool:
         """Whether the way of loading reads directly even when the model is cached."""
-        return bool(self.config.get("source") == "direct")
+        return self.method.source == "direct"
 
     def seconds(self, group: str) -> float | None:
         load = self.loads.get(group)

@@ -44,7 +44,7 @@ def cpu_wait(case: Case) -> Iterator[Finding]:
 def numa_balancing(case: Case) -> Iterator[Finding]:
     """The kernel unmaps pages to see who touches them, and amdgpu suspends the process's queues each time."""
     cells = case.cells
-    if case.attributes.get("backend") != "hip" or cells.of_devices("numa_balancing")[case.account.devices[0]] != 1:
+    if case.info.backend != "hip" or cells.of_devices("numa_balancing")[case.account.devices[0]] != 1:
         return
     stalled = (cells["stall_count"][cells.of_group(case.account.cache)] > 0).any() and not case.crowded.any()
     if stalled or case.claim(Cause.PINNING, Cause.UNEXPLAINED).seconds:

@@ -22,7 +22,7 @@ _LINK_EFFICIENCY = 0.85
 
 def _pinned_gb_per_s(case: Case) -> float | None:
     """The ceiling of the slowest link that the account follows."""
-    together = case.config.get("schedule") in ("together", "by-node") and not case.crowded.any()
+    together = case.method.side_by_side and not case.crowded.any()
     rates = np.fmin(case.rates.link_alone, case.rates.link_together if together else np.nan)
     return finite_or_none(np.fmin.reduce(rates[case.account.devices]))
 
@@ -34,7 +34,7 @@ def pageable_slow(case: Case) -> Iterator[Finding]:
     how = f"with {LOAD_MODE_FLAGS['none']}" if case.llama else "as `--pattern pipelined` does"
     size = float(case.cells.copied_bytes[case.worker].sum()) / 1e9
     pageable = size / (in_copies + size / pinned)
-    source = "the mapped file" if case.config.get("load_mode") == "mmap" else "ordinary memory"
+    source = "the mapped file" if case.method.source == "mmap" else "ordinary memory"
     yield Finding(
         "pageable-slow",
         [],
@@ -51,7 +51,7 @@ def link_bound(case: Case) -> Iterator[Finding]:
     if not (case.cells.on_gpus and pinned and claim.seconds and case.account.parts[0].cause == Cause.LINK):
         return
     size = float(case.cells.copied_bytes[case.worker].sum())
-    replicas = case.config.get("split_mode") == "replicate" and case.cells.device_count > 1
+    replicas = case.method.replicas and case.cells.device_count > 1
     fewer = "split the model among the GPUs with `--split-mode layer`" if replicas else "use a smaller quantization"
     yield Finding(
         "link-bound",
@@ -129,7 +129,7 @@ def numa_remote(case: Case) -> Iterator[Finding]:
 def contention(case: Case) -> Iterator[Finding]:
     """Between cards. Partitions of one card, and processes on one GPU, share its link by design."""
     cells = case.cells
-    if not (cells.on_gpus and case.config.get("schedule") in ("together", "by-node")):
+    if not (cells.on_gpus and case.method.side_by_side):
         return
     places = zip(cells.node_of_device.tolist(), cells.of_devices("pci_bus_id").tolist(), strict=True)
     cards = [f"{node} {card_of(bus_id) if bus_id else device}" for device, (node, bus_id) in enumerate(places)]

@@ -87,7 +87,7 @@ def slow_reading(case: Case) -> Iterator[Finding]:
         message += f", with {format_size(ahead)} of read-ahead." if ahead is not None else "."
     if case.llama and mapped:
         advice = f"read with direct I/O, with {LOAD_MODE_FLAGS['dio']}"
-    elif case.llama or case.config.get("pattern") == "pipelined" or (case.config.get("threads") or 1) > 1:
+    elif case.llama or cells["lane_count"][case.worker].max() > 1:
         advice = "let `gguf-profile tune` search for a way of reading that suits this storage"
     else:
         advice = "read ahead of the copies with several threads, as `--pattern pipelined` does"
@@ -111,7 +111,7 @@ def slow_reading(case: Case) -> Iterator[Finding]:
 
 def shared_storage(case: Case) -> Iterator[Finding]:
     both = ~np.isnan(case.rates.storage_alone + case.rates.storage_together)
-    if not both.any() or case.config.get("schedule") == "by-node":
+    if not both.any() or case.method.schedule == "by-node":
         return
     alone, together = (
         float(np.median(rates[both])) for rates in (case.rates.storage_alone, case.rates.storage_together)
@@ -131,8 +131,8 @@ def shared_storage(case: Case) -> Iterator[Finding]:
 
 
 def cache_too_small(case: Case) -> Iterator[Finding]:
-    cells, sample = case.cells, case.attributes.get("sample")
-    model_bytes = (case.attributes.get("model") or {}).get("tensor_bytes", np.nan)
+    cells, sample = case.cells, case.info.sample
+    model_bytes = case.info.model.tensor_bytes if case.info.model else np.nan
     whole = np.nan_to_num(cells.of_devices("whole_file_bytes")[cells.device], nan=model_bytes)
     needed = whole if sample else cells["file_bytes"]
     short = (cells["available_ram_bytes"] < needed) & cells.done

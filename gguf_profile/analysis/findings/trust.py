@@ -14,7 +14,7 @@ _NOISY = 0.25
 
 def not_representative(case: Case) -> Iterator[Finding]:
     cells = case.cells
-    on_disk, size = cells.of_devices("model_disk_bytes"), (case.attributes.get("model") or {}).get("tensor_bytes", 0)
+    on_disk, size = cells.of_devices("model_disk_bytes"), case.info.model.tensor_bytes if case.info.model else 0
     if (on_disk < size / 2).any():
         least = float(np.nanmin(on_disk))
         yield Finding(
@@ -58,11 +58,7 @@ def noisy(case: Case) -> Iterator[Finding]:
                 f"The {load.n} {group} passes took from {format_seconds(times.min)} to {format_seconds(times.max)}, "
                 "so a smaller difference between runs means nothing.",
                 "stop other work on the machine, and run more passes with "
-                + (
-                    "`--cold-repeats 10`"
-                    if group == "cold" and case.config.get("cache") == "both"
-                    else "`--repeats 10`"
-                ),
+                + ("`--cold-repeats 10`" if group == "cold" and len(case.method.caches) > 1 else "`--repeats 10`"),
                 f"something that changes from one {group} pass to the next",
                 group,
                 gain=None,

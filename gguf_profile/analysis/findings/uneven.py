@@ -25,7 +25,7 @@ def straggler(case: Case) -> Iterator[Finding]:
         stake = size / 1e9 * (1 / found.gb_per_s - 1 / found.peers_gb_per_s)
         each = " a device" if found.whole_node else ""
         who = f"node {found.host}" if found.whole_node else case.naming(found.devices)
-        if not found.whole_node and (case.cells.serial or case.config.get("schedule") == "solo"):
+        if not found.whole_node and (case.cells.serial or case.method.schedule == "solo"):
             advice = "check the card, its slot and its riser, since it is slow with no other device loading"
         elif not found.whole_node:
             advice = "run `--schedule solo`: if it is slow alone too, check the card, its slot and its riser"

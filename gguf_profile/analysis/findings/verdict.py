@@ -43,6 +43,8 @@ def find_bottleneck(case: Case, findings: Sequence[Finding]) -> Bottleneck:
 
 
 def no_verdict(cells: PassTable) -> str:
+    if cells.info.tuning:
+        return "This is a tuning run, of many ways to load. Each has its own time."
     if cells.holds_load:
         return "There is no load time, since not every device finished a pass."
     return (
@@ -88,9 +90,9 @@ def _next_step(finding: Finding) -> str:
 def _no_cold_load(case: Case) -> str:
     """Whoever asked for a cold load must not take a cached one's time for it."""
     cells = case.cells
-    if "cold" in case.loads or case.config.get("cache") not in ("both", "cold"):
+    if "cold" in case.loads or "cold" not in case.method.caches:
         return ""
-    if reason := (case.attributes.get("left_out") or {}).get("cold"):
+    if reason := case.info.left_out.get("cold"):
         return f"No cold load could be measured: {reason.rstrip('.')}. "
     if "partial, meant cold" not in case.loads:
         return ""
@@ -102,13 +104,13 @@ def _no_cold_load(case: Case) -> str:
 
 
 def _subject(case: Case) -> str:
-    cells, schedule = case.cells, case.config.get("schedule")
-    words = ["The sample" if case.attributes.get("sample") else "The load"]
+    cells, schedule = case.cells, case.method.schedule
+    words = ["The sample" if case.info.sample else "The load"]
     if schedule in ("solo", "by-node") and cells.device_count > 1:
         words.append(f"of the slowest {'device' if schedule == 'solo' else 'node'} alone")
     if cells.imported and len(np.unique(cells.worker_of_device)) > 1:
         words.append("of all the processes, from the first one's start,")
-    if case.attributes.get("gpu_measured") is False:
+    if case.info.gpu_measured is False:
         words.append("onto stand-in devices" if cells.on_gpus else "into RAM")
     return " ".join(words)
 
@@ -120,8 +122,8 @@ def _without_a_finding(case: Case) -> str:
         return f"Next: let `gguf-profile tune` search for a faster way (estimated gain: up to {format_seconds(room)})."
     if case.cells.imported:
         return "Next: `run --like` shows how fast this machine does it."
-    if not case.attributes["complete"]:
+    if not case.info.complete:
         return "The run did not finish, so how fast it could be is unknown."
-    if not case.config.get("ceilings"):
+    if not case.method.ceilings:
         return "Next: a run without --no-ceilings shows how fast it could be."
     return "The ceiling that would show how fast it could be is unknown."

@@ -74,9 +74,7 @@ def ceiling_rates(cells: PassTable) -> tuple[Rates, list[str]]:
 def _reached(cells: PassTable, rates: Rates) -> Rates:
     """The best rates of the passes themselves."""
     node, nodes = cells.node_of_device[cells.device], len(cells.hosts)
-    ends = np.zeros(len(cells.device))
-    np.fmax.at(ends, cells.visit_of, cells["load_ns"])
-    node_ns = ends[cells.visit_of]
+    node_ns = cells.last_end_ns(cells.visit_of)[cells.visit_of]
     visits = np.bincount(cells.pass_of[np.unique(cells.visit_of, return_index=True)[1]])
 
     def best(owner: Array, count: int, amounts: Array, ns: Array, counted: Array | bool = True) -> Floats:

@@ -9,11 +9,8 @@ _LEAST_RUNNING = 0.05
 
 def running_share(cells: PassTable) -> Array:
     """By cell: that of its worker's average thread. All of it, where the waits are unknown."""
-    pids = np.nan_to_num(cells.of_devices("pid")[cells.device])
-    keys = np.column_stack([cells.pass_of, cells.node_of_device[cells.device], pids])
-    worker = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
+    worker = cells.process_of
     # A worker that feeds several devices books its waits to the first.
     waits = np.bincount(worker, np.nan_to_num(cells["cpu_wait_ns"] / np.fmax(cells["lane_count"], 1)))
-    spans = np.ones(len(waits))
-    np.fmax.at(spans, worker, cells["load_ns"])
+    spans = np.nan_to_num(cells.last_end_ns(worker), nan=1)
     return np.asarray(np.maximum(1 - waits / spans, _LEAST_RUNNING)[worker])

@@ -129,12 +129,13 @@ def node_rows(cells: PassTable, devices: list[DeviceRow], solo: bool) -> list[No
     taken = np.column_stack(
         [np.bincount(cells.node_of_device[own], ~cells.idle[own], minlength=len(nodes)) for own in cells.numbers]
     )
+    node_ns = cells.last_end_ns(cells.visit_of)[cells.visit_of]
     for group in cells.groups:
         mask = cells.of_group(group)
         keys = np.column_stack([cells.node_of_device[cells.device], cells.store, cells.repeat])[mask]
         visits, visit_of, sizes = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
         seconds = np.zeros(len(visits))
-        np.maximum.at(seconds, visit_of.ravel(), np.nan_to_num(cells["load_ns"][mask]) / 1e9)
+        np.maximum.at(seconds, visit_of.ravel(), np.nan_to_num(node_ns[mask]) / 1e9)
         # Devices that loaded one at a time have no rate in common.
         delivered = np.bincount(visit_of.ravel(), cells.copied_bytes[mask]) * (np.nan if solo else 1)
         # A visit counts only if every device that its run had on the node finished.

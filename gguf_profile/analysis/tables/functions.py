@@ -1,6 +1,6 @@
 """Time by runtime function and phase, on the host and on the device."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from gguf_profile.analysis.stats import finite_or_none, int_or_none, medians_by
 from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.ops import Kind
 from gguf_profile.store import KINDS, Phase, Store
+from gguf_profile.store.schema import lasted_ns
 
 _SIZELESS = (Kind.FREE, Kind.WAIT, Kind.OTHER)
 
@@ -29,12 +30,10 @@ class FunctionRow:
     device_count: int
 
 
-def _operations(store: Store, names: Sequence[str]) -> Iterator[tuple[int, Array, list[Array]]]:
-    """The repeat, and each operation's device and values, a chunk at a time and with no padding."""
+def _operations(store: Store, *names: str) -> Iterator[tuple[int, dict[str, Array]]]:
     for repeat in range(store.repeat_count):
-        for devices, (kinds, *others) in store.op_blocks(("kind", *names), repeat):
-            real = kinds > 0
-            yield repeat, devices.start + np.nonzero(real)[0], [block[real] for block in (kinds, *others)]
+        for ops in store.operations(("kind", "bytes", "duration_ns", "device_duration_ns", *names), repeat):
+            yield repeat, ops
 
 
 def function_rows(cells: PassTable) -> list[FunctionRow]:
@@ -42,9 +41,9 @@ def function_rows(cells: PassTable) -> list[FunctionRow]:
     sums: dict[tuple[int, str, int], Array] = {}
     for store in cells.stores:
         names = store.function_names()
-        variables = ("phase", "function", "bytes", "duration_ns", "device_duration_ns")
-        for _, _, (kinds, phases, functions, sizes, host, device) in _operations(store, variables):
-            keys = (functions.astype(np.intp) * len(Phase) + phases) * len(KINDS) + kinds
+        for _, ops in _operations(store, "phase", "function"):
+            sizes, host, device = ops["bytes"], ops["duration_ns"], ops["device_duration_ns"]
+            keys = (ops["function"].astype(np.intp) * len(Phase) + ops["phase"]) * len(KINDS) + ops["kind"]
             counts, longest = np.bincount(keys), np.zeros(keys.max(initial=0) + 1)
             np.fmax.at(longest, keys, host)
             timed = ~np.isnan(device)
@@ -81,12 +80,10 @@ def whole_trace_copies(cells: PassTable) -> tuple[Array, Array, Array]:
     by_cell = np.zeros((3, len(cells.device)))
     for index, store in enumerate(cells.stores):
         sums = np.zeros((3, store.device_count, store.repeat_count))
-        for repeat, devices, (kinds, sizes, host, device) in _operations(
-            store, ("bytes", "duration_ns", "device_duration_ns")
-        ):
-            up = kinds == Kind.COPY
-            for total, values in zip(sums, (up, sizes, np.where(np.isnan(host), device, host)), strict=True):
-                total[:, repeat] += np.bincount(devices[up], values[up], store.device_count)
+        for repeat, ops in _operations(store):
+            up = ops["kind"] == Kind.COPY
+            for total, values in zip(sums, (up, ops["bytes"], lasted_ns(ops)), strict=True):
+                total[:, repeat] += np.bincount(ops["device"][up], values[up], store.device_count)
         own = cells.store == index
         by_cell[:, own] = sums[:, cells.row[own], cells.repeat[own]]
     count, size, ns = (medians_by(cells.device, values, cells.device_count) for values in by_cell)

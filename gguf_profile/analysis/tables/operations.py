@@ -42,13 +42,12 @@ class OperationRow:
 
 
 class _Block(NamedTuple):
-    """One chunk of a store, and the rows of it that count for a group."""
+    """The devices of one chunk of a store that count for a group."""
 
     store: Store
     group: str
-    devices: slice
     repeat: int
-    rows: Array
+    devices: Array
 
 
 def operation_rows(cells: PassTable) -> list[OperationRow]:
@@ -85,8 +84,8 @@ def _thread_ns(cells: PassTable, mask: Array) -> float:
     spans = np.nan_to_num(cells["load_ns"][mask] * cells["lane_count"][mask])
     if not cells.serial:
         return float(spans.sum())
-    threads = np.zeros((len(cells.passes), len(cells.hosts)))
-    np.maximum.at(threads, (cells.pass_of[mask], cells.node_of_device[cells.device[mask]]), spans)
+    threads = np.zeros(len(cells.device))
+    np.maximum.at(threads, cells.process_of[mask], spans)
     return float(threads.sum())
 
 
@@ -118,7 +117,8 @@ def _tally_all(cells: PassTable) -> Tallies:
             for first in range(0, store.device_count, size):
                 devices = slice(first, first + size)
                 for repeat in np.flatnonzero(counted[devices].any(axis=0)).tolist():
-                    blocks.append(_Block(store, group, devices, repeat, counted[devices, repeat]))
+                    in_chunk = np.arange(store.device_count) // size == first // size
+                    blocks.append(_Block(store, group, repeat, counted[:, repeat] & in_chunk))
     exact = bool(cells["op_count"][cells.done].sum() <= EXACT_UP_TO)
     threads = min(len(os.sched_getaffinity(0)), _MAX_THREADS)
     shares = [delayed(_tally)(delayed(blocks[i::threads], traverse=False), exact) for i in range(threads)]
@@ -128,9 +128,13 @@ def _tally_all(cells: PassTable) -> Tallies:
 
 def _tally(blocks: Sequence[_Block], exact: bool) -> Tallies:
     parts: list[Tallies] = []
-    for store, group, devices, repeat, rows in blocks:
-        durations, kinds, phases = store.read_many(("duration_ns", "kind", "phase"), (devices, repeat))
-        kinds = kinds * ((phases == Phase.LOAD) & rows[:, None])
+    read = (
+        (group, ops)
+        for store, group, repeat, devices in blocks
+        for ops in store.operations(("duration_ns", "kind"), repeat, Phase.LOAD, devices)
+    )
+    for group, ops in read:
+        durations, kinds = ops["duration_ns"], ops["kind"]
         if not exact:
             bits = durations.view(np.int64)
             bits += 1 << (_DROPPED_BITS - 1)

@@ -13,12 +13,13 @@ def took_turns(cells: PassTable, devices: list[int], queued: bool) -> tuple[bool
     A copy that was only `queued` may run after its call, so each device's whole span must then stand apart.
     """
     rows, found = np.flatnonzero(np.isin(cells.numbers[0], devices)), [np.empty((0, 4))]
-    names = ("kind", "phase", "start_ns", "duration_ns", "device_duration_ns", "lane")
-    for block, (kinds, phases, starts, host, device, lanes) in cells.stores[0].op_blocks(names, 0):
-        row, op = np.nonzero((kinds == Kind.COPY) & (phases == Phase.LOAD))
-        ends = starts[row, op] + np.fmax(host[row, op], device[row, op])
-        found.append(np.column_stack([block.start + row, starts[row, op], ends, lanes[row, op]]))
-    owner, start, end, lane = (copies := np.concatenate(found))[np.isin(copies[:, 0], rows)].T
+    for ops in cells.stores[0].operations(
+        ("kind", "start_ns", "duration_ns", "device_duration_ns", "lane"), 0, Phase.LOAD
+    ):
+        ends = ops["start_ns"] + np.fmax(ops["duration_ns"], ops["device_duration_ns"])
+        columns = np.column_stack([ops["device"], ops["start_ns"], ends, ops["lane"]])
+        found.append(columns[(ops["kind"] == Kind.COPY) & np.isin(ops["device"], rows)])
+    owner, start, end, lane = np.concatenate(found).T
     if queued:
         spans = [(row, start[owner == row].min(), end[owner == row].max()) for row in np.unique(owner)]
         owner, start, end = np.array(spans).T

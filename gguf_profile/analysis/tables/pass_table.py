@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from gguf_profile.analysis.stats import Floats, medians_by
 from gguf_profile.errors import ProfileError
 from gguf_profile.ops import Kind
-from gguf_profile.plan import queues_copies
 from gguf_profile.storage.page_cache import common_label
 from gguf_profile.store import Phase, Status, Store
 from gguf_profile.units import MIB
@@ -41,13 +40,15 @@ class PassTable:
 
     def __init__(self, stores: Sequence[Store], every_trial: bool = False) -> None:
         """Of a tuning run, whose trials are different loads, only its first winner counts, or else `every_trial`."""
-        self.stores = stores
+        self.stores, self.info, self.method = stores, stores[0].info, stores[0].info.method
+        """Runs that may be joined agree in all that is read from these."""
+        self.imported, self.serial, self.on_gpus = self.info.imported, self.method.serial, not self.info.in_ram
         self._cache: dict[str, Array] = {}
         self._tables: dict[str, list[dict[str, Array]]] = {}
         self._present = [store.read("status") != Status.NOT_RUN.value for store in stores]
         for store, present in zip(stores, self._present, strict=True):
             if not every_trial and np.isfinite(trials := store.read("trial")).any():
-                present &= trials == store.attributes.get("tuning", {}).get("reported_trial", 0)
+                present &= trials == (store.info.tuning or {}).get("reported_trial", 0)
         places = [np.nonzero(present) for present in self._present]
         self.store = np.concatenate([np.full(len(rows), index) for index, (rows, _) in enumerate(places)])
         self.row = np.concatenate([rows for rows, _ in places])
@@ -89,7 +90,7 @@ class PassTable:
     @cached_property
     def idle(self) -> Array:
         """By device. In a run that is complete, one that never had a turn had nothing to load."""
-        complete = all(store.attributes["complete"] for store in self.stores)
+        complete = all(store.info.complete for store in self.stores)
         return np.asarray(complete & (np.bincount(self.device, minlength=self.device_count) == 0))
 
     @cached_property
@@ -112,26 +113,6 @@ class PassTable:
         return self["summary/bytes"][:, Kind.COPY]
 
     @cached_property
-    def imported(self) -> bool:
-        return bool(self.stores[0].attributes["source"] == "import")
-
-    @cached_property
-    def serial(self) -> bool:
-        return bool((self.stores[0].attributes.get("config") or {}).get("schedule") == "serial")
-
-    @cached_property
-    def on_gpus(self) -> bool:
-        """Whether the devices were GPUs or stand-ins for them, and not RAM."""
-        return bool(self.stores[0].attributes.get("backend") != "host")
-
-    @cached_property
-    def shares_ring(self) -> bool:
-        """Whether a node's workers read for each other, and so kept in step."""
-        config = self.stores[0].attributes.get("config") or {}
-        replicas = config.get("split_mode") == "replicate" and config.get("schedule") in ("together", "by-node")
-        return replicas and config.get("pattern") == "pipelined" and config.get("staging") != "none"
-
-    @cached_property
     def holds_load(self) -> bool:
         """False for a trace whose uploads are too few to be a model's weights."""
         return not (self.imported and self.copied_bytes.sum() < LEAST_LOAD_BYTES * len(self.stores))
@@ -146,9 +127,23 @@ class PassTable:
 
     @cached_property
     def pass_seconds(self) -> list[float]:
-        """By pass: from the common start to the end of its last device. One that the split gave nothing has none."""
-        ends = np.where(self["op_count"] > 0, self["load_ns"], 0)
-        return [float(ends[members].max() / 1e9 or np.nan) for members in self.passes]
+        return list((self.last_end_ns(self.pass_of) / 1e9).tolist())
+
+    def last_end_ns(self, owner: Array, shares: Array | float = 1) -> Array:
+        """The one definition of a load's time: for each owner of cells, from the common start to its last operation.
+
+        A device that the split gave nothing has no part in it. `shares` scale each cell's time.
+        """
+        ends = np.zeros(owner.max(initial=-1) + 1)
+        with np.errstate(invalid="ignore"):
+            np.maximum.at(ends, owner, np.where(self["op_count"] > 0, self["load_ns"] * shares, 0))
+        return np.where(ends > 0, ends, np.nan)
+
+    @cached_property
+    def process_of(self) -> Array:
+        """The cells that one process fed in one pass have the same number."""
+        keys = self.pass_of * self.device_count + self.worker_of_device[self.device]
+        return np.asarray(np.unique(keys, return_inverse=True)[1])
 
     @cached_property
     def visit_of(self) -> Array:
@@ -204,8 +199,7 @@ class PassTable:
     def own_ns(self) -> Array:
         """The time in which devices can be compared. Where they share out a model or a thread, that is their own
         reads, copies and waits, since one of them also does the node's set-up and others wait for their turn."""
-        split = (self.stores[0].attributes.get("config") or {}).get("split_mode") not in (None, "replicate")
-        if not (split or self.serial):
+        if not (self.method.split or self.serial):
             return self.ready_ns
         totals, read = self["summary/total_ns"], self["summary/bytes"][:, Kind.READ]
         own_share = np.divide(self.copied_bytes, read, out=np.ones(len(read)), where=self._read_for_others)
@@ -213,24 +207,18 @@ class PassTable:
         return np.asarray(np.where(self["lane_count"] > 1, np.minimum(in_calls, self.ready_ns), in_calls))
 
     @cached_property
-    def queues(self) -> bool:
-        """Whether a run's copy calls returned before their data had moved."""
-        attributes = self.stores[0].attributes
-        return queues_copies(attributes.get("config") or {}) and self.on_gpus
-
-    @cached_property
     def only_queued(self) -> bool:
-        """Whether they did, or a trace's did, and no time on the device is known either."""
+        """Whether copy calls returned before their data had moved, and no time on the device is known either."""
         if (self["summary/device_total_ns"][:, Kind.COPY] > 0).any():
             return False
-        return self.queues or (self.imported and any(map(_has_queued_uploads, self.stores)))
+        return self.method.queues_copies or (self.imported and any(map(_has_queued_uploads, self.stores)))
 
     @cached_property
     def copy_ns(self) -> Array:
         """The time that a device's data took to move. Lanes that copied at once do not count it twice."""
         totals, on_device = self["summary/total_ns"], self["summary/device_total_ns"][:, Kind.COPY]
-        on_host = totals[:, Kind.COPY] + (totals[:, Kind.WAIT] if self.queues else 0)
-        first, second = (on_device, on_host) if self.queues else (on_host, on_device)
+        on_host = totals[:, Kind.COPY] + (totals[:, Kind.WAIT] if self.method.queues_copies else 0)
+        first, second = (on_device, on_host) if self.method.queues_copies else (on_host, on_device)
         moving = np.where(np.isnan(first), second, first)
         return np.where(self["lane_count"] > 1, np.minimum(moving, self.own_ns), moving)
 
@@ -254,11 +242,11 @@ class PassTable:
 
 
 def _has_queued_uploads(store: Store) -> bool:
-    queues = np.array(["Async" in name for name in store.function_names()])
+    queuing = np.isin(store.function_names(), store.info.queuing_functions)
     return any(
-        queues[functions[(kinds == Kind.COPY) & (phases == Phase.LOAD)]].any()
+        (queuing[ops["function"]] & (ops["kind"] == Kind.COPY)).any()
         for repeat in range(store.repeat_count)
-        for _, (kinds, phases, functions) in store.op_blocks(("kind", "phase", "function"), repeat)
+        for ops in store.operations(("kind", "function"), repeat, Phase.LOAD)
     )
 
 

@@ -81,8 +81,7 @@ def list_series(cells: PassTable, per_byte: bool = False) -> dict[str, Series]:
 
 def _others_disk_share(cells: PassTable) -> Array:
     """By cell: how much of the traffic on the model's disk was not its node's load. NaN where that read little."""
-    keys = np.column_stack([cells.pass_of, cells.node_of_device[cells.device]])
-    visit = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
+    visit = cells.visit_of
     own = np.bincount(visit, np.nan_to_num(cells["storage_bytes"]))
     traffic = np.full(len(own), np.nan)
     np.fmax.at(traffic, visit, cells["disk_traffic_bytes"])
@@ -120,12 +119,10 @@ def _slowest_process(
     cells: PassTable, members: Array, per_byte: bool, uploads: bool = False, shares: Array | None = None
 ) -> float:
     """Its time, or its `shares` of that, or its time in upload calls. A traced process counts from its own start."""
-    device = cells.device[members]
-    keys = np.column_stack([cells.node_of_device[device], np.nan_to_num(cells.of_devices("pid")[device])])
-    process = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
-    begun, ended = np.full((2, process.max() + 1), np.nan)
+    process = np.unique(cells.process_of[members], return_inverse=True)[1]
+    begun = np.full(process.max() + 1, np.nan)
     np.fmin.at(begun, process, cells["start_lag_ns"][members] if cells.imported else 0)
-    np.fmax.at(ended, process, cells["load_ns"][members] * (1 if shares is None else shares[members]))
+    ended = cells.last_end_ns(cells.process_of, 1 if shares is None else shares)[np.unique(cells.process_of[members])]
     ns = np.bincount(process, cells["summary/total_ns"][members, Kind.COPY]) if uploads else ended - begun
     sizes = np.bincount(process, cells.copied_bytes[members]) if per_byte else np.full(len(ns), 1e9)
     return float(np.fmax.reduce(ns[sizes > 0] / sizes[sizes > 0], initial=np.nan))

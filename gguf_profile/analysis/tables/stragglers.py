@@ -79,11 +79,11 @@ def find_stragglers(cells: PassTable) -> list[Straggler]:
     tests = cells.device_count + len(members) * len(cells.groups)
     # Where devices share out a model, one of them also does the node's own work, and in a trace the program does.
     # There only the time in which data moved is comparable.
-    replicas = (cells.stores[0].attributes.get("config") or {}).get("split_mode") == "replicate" and not cells.serial
+    replicas = cells.method.replicas and not cells.serial
     times = cells.own_ns if replicas else cells["summary/total_ns"][:, [Kind.COPY, Kind.WAIT]].sum(axis=1)
     # Workers that take turns on a core all seem slow, which hides the one whose device is.
     running = np.where(crowded[cells.node_of_device[cells.device]], running_share(cells), 1)
-    if cells.queues:
+    if cells.method.queues_copies:
         # Devices that share a ring all wait for the slowest, which only their time on the device singles out.
         times, running = cells.copy_ns, np.ones(len(running))
 
@@ -99,7 +99,7 @@ def find_stragglers(cells: PassTable) -> list[Straggler]:
         else:
             # Storage holds up the whole node, wherever in the pass it is read.
             ends = np.zeros(len(visits))
-            np.maximum.at(ends, visit_of.ravel(), cells["load_ns"][mask])
+            np.maximum.at(ends, visit_of.ravel(), cells.last_end_ns(cells.visit_of)[cells.visit_of[mask]])
             node_rates = np.log(np.bincount(visit_of.ravel(), cells.copied_bytes[mask]) / sizes / ends)
         named = {straggler.host for straggler in found}
         for node, rate, usual, peers in outliers(visits[:, 0], node_rates, node_kinds, least, tests):

@@ -17,7 +17,7 @@ class Plots:
 
     def account(self) -> LayoutDOM:
         """Where the time of each kind of load went."""
-        return account.draw(self._frame, self._summary.accounts, self._summary.source == "import")
+        return account.draw(self._frame, self._summary.accounts, self._summary.imported)
 
     def timeline(self) -> LayoutDOM:
         """Each device's operations. Of a large fleet, those of a few devices that stand out."""
@@ -44,4 +44,4 @@ class Plots:
         return breakdown.draw(self._frame, [one for one in self._charts.breakdowns if one.by == by])
 
     def topology(self) -> LayoutDOM:
-        return topology.draw(self._frame, self._charts.layouts, self._summary.backend)
+        return topology.draw(self._frame, self._charts.layouts, self._summary.in_ram)

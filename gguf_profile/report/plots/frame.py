@@ -22,6 +22,7 @@ from bokeh.models.annotations.legends import Legend
 from bokeh.plotting import figure
 
 from gguf_profile.analysis import Summary
+from gguf_profile.marks import marks_of
 from gguf_profile.text import printable
 
 Look = dict[str, Any]
@@ -70,13 +71,7 @@ def tabs(plots: Mapping[str, LayoutDOM]) -> LayoutDOM:
 
 class Frame:
     def __init__(self, summary: Summary, trial: int | None) -> None:
-        marks = [
-            summary.gpu_measured is False and "NO GPU WAS MEASURED",
-            summary.sample and "SAMPLE",
-            not summary.complete and "INCOMPLETE",
-            trial is not None and f"Trial {trial} of a tuning run",
-        ]
-        self._warning = " · ".join(mark for mark in marks if mark)
+        self._warning = " · ".join([*marks_of(summary), *[f"Trial {trial} of a tuning run"] * (trial is not None)])
 
     def plot(self, height: int, *notes: str | None, zoom: bool = True, **options: Any) -> figure:
         """`notes` are lines of our own wording above the plot."""

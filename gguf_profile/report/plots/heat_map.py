@@ -19,7 +19,7 @@ _OWN_CALLS = "These are rates in each device's own reads and copies, without the
 def draw(frame: Frame, summary: Summary) -> LayoutDOM:
     if not summary.fleet:
         return frame.nothing("no device finished a pass")
-    imported = summary.source == "import"
+    imported = summary.imported
     return tabs({"load" if imported else row.cache: _plot(frame, summary, row.cache) for row in summary.fleet})
 
 

@@ -50,7 +50,7 @@ def draw(frame: Frame, summary: Summary, timelines: Sequence[Timeline], tensors:
         "bytes": spelled("bytes"),
         **dict.fromkeys(("x", "width", "longest"), spelled("seconds")),
     }
-    since = "its process's load began" if summary.source == "import" else "the start"
+    since = "its process's load began" if summary.imported else "the start"
     return tabs({one.label: _plot(frame, one, labels, since, formatters) for one in timelines})
 
 

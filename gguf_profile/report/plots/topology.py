@@ -16,7 +16,7 @@ _ROW_PIXELS = 40
 _NODE_X, _NUMA_X, _DEVICE_X = 0.005, 0.24, 0.44
 
 
-def draw(frame: Frame, layouts: Sequence[Layout], backend: str | None) -> LayoutDOM:
+def draw(frame: Frame, layouts: Sequence[Layout], in_ram: bool) -> LayoutDOM:
     boxes: list[tuple[float, int, str]] = []
     wires: list[tuple[list[float], list[int]]] = []
     row = 0
@@ -30,7 +30,7 @@ def draw(frame: Frame, layouts: Sequence[Layout], backend: str | None) -> Layout
             boxes.append((_NUMA_X, first, f"{memory}\nfed by CPUs {printable(cpus) or 'unknown'}"))
             wires.append(_elbow(_NODE_X, top, _NUMA_X, first))
             for device in devices:
-                boxes.append((_DEVICE_X, row, _describe(device, backend)))
+                boxes.append((_DEVICE_X, row, _describe(device, in_ram)))
                 wires.append(_elbow(_NUMA_X, first, _DEVICE_X, row))
                 row += 1
     more = len(layouts[_MOST_LAYOUTS:])
@@ -46,9 +46,9 @@ def _elbow(left: float, top: int, right: float, bottom: int) -> tuple[list[float
     return [left, right - 0.015, right - 0.015, right], [top, top, bottom, bottom]
 
 
-def _describe(device: Attachment, backend: str | None) -> str:
+def _describe(device: Attachment, in_ram: bool) -> str:
     shared = f", fed by {device.processes} processes" if device.processes > 1 else ""
-    if backend == "host":
+    if in_ram:
         return f"RAM, in place of a GPU{shared}"
     what = ": ".join(filter(None, ["GPU" if device.ordinal is None else f"GPU {device.ordinal}", device.name]))
     place = f" at {device.pci_bus_id}" if device.pci_bus_id else ""

@@ -11,8 +11,9 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from gguf_profile.marks import marks_of
 from gguf_profile.store import Store
-from gguf_profile.store.schema import DEVICE_VARIABLES, PASS_VARIABLES
+from gguf_profile.store.schema import DEVICE_VARIABLES, FORMAT_VERSION, PASS_VARIABLES, lasted_ns
 from gguf_profile.traces.export.stored import NUMBERS, pieces, tensor_names
 
 KEY = "gguf-profile"
@@ -42,7 +43,7 @@ def _header(store: Store) -> str:
     tables = store.table_dimensions()
     return json.dumps(
         {
-            "attributes": store.attributes,
+            "attributes": {"format_version": FORMAT_VERSION} | store.info.to_attributes(),
             "functions": store.function_names()[1:],
             "devices": {name: store.read(name).tolist() for name in DEVICE_VARIABLES},
             "passes": {name: store.read(name).tolist() for name in PASS_VARIABLES},
@@ -59,9 +60,7 @@ def _name(what: str, pid: int, tid: int, name: str) -> dict[str, Any]:
 
 
 def _processes(store: Store) -> Iterator[dict[str, Any]]:
-    attributes = store.attributes
-    marks = [] if attributes.get("gpu_measured") else ["NO GPU WAS MEASURED"]
-    marks += ["SAMPLE"] * bool(attributes.get("sample")) + ["INCOMPLETE"] * (not attributes["complete"])
+    marks = marks_of(store.info)
     places = zip(*(store.read(name).tolist() for name in ("host", "name", "pci_bus_id")), strict=True)
     for device, place in enumerate(places):
         yield _name("process", device + 1, device + 1, ", ".join(filter(None, [f"Device {device}", *place, *marks])))
@@ -72,12 +71,9 @@ def _shifts(store: Store) -> dict[tuple[int, float], int]:
     turns, shifts, now = np.nan_to_num(store.read("turn")), {}, 0
     for repeat in range(store.repeat_count):
         first, last = np.zeros((2, store.device_count))
-        for devices, (starts, on_host, on_device) in store.op_blocks(
-            ("start_ns", "duration_ns", "device_duration_ns"), repeat
-        ):
-            ends = starts + np.where(np.isnan(on_host), on_device, on_host)
-            first[devices] = np.fmin(first[devices], np.fmin.reduce(starts, axis=1))
-            last[devices] = np.fmax(last[devices], np.fmax.reduce(ends, axis=1))
+        for ops in store.operations(("start_ns", "duration_ns", "device_duration_ns"), repeat):
+            np.fmin.at(first, ops["device"], ops["start_ns"])
+            np.fmax.at(last, ops["device"], ops["start_ns"] + lasted_ns(ops))
         for turn in np.unique(turns[:, repeat]).tolist():
             own = turns[:, repeat] == turn
             shifts[repeat, turn] = now - int(first[own].min())

@@ -20,8 +20,9 @@ def as_text(text: str) -> str:
 
 def write(store: Store, file: TextIO) -> int:
     """Returns the number of operations. An unknown value is an empty cell."""
-    attributes = store.attributes
-    marks = {name: as_text(str(attributes.get(name))) for name in ("backend", "gpu_measured", "sample", "complete")}
+    marks = {
+        name: as_text(str(getattr(store.info, name))) for name in ("backend", "gpu_measured", "sample", "complete")
+    }
     hosts, names = (list(map(as_text, texts)) for texts in (store.read("host").tolist(), tensor_names(store)))
     caches, statuses, turns = (store.read(name) for name in ("cache", "status", "turn"))
     functions = {name: as_text(name) for name in store.function_names()}

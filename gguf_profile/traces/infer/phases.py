@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gguf_profile.ops import Kind
 from gguf_profile.store import Phase
-from gguf_profile.traces.functions import LAUNCH
+from gguf_profile.traces.functions import LAUNCH, only_queues
 from gguf_profile.traces.trace import Columns
 
 PLAIN_UPLOADS = 16
@@ -86,7 +86,7 @@ def _with_allocations(ops: Columns, first: int, last: int) -> int:
 
 def _with_waits(ops: Columns, last: int, names: Sequence[str]) -> int:
     """An asynchronous upload ends with the waits that follow it, unless the device side shows that it had ended."""
-    if "Async" not in names[ops["function"][last]]:
+    if not only_queues(names[ops["function"][last]]):
         return last
     after = slice(last + 1, None)
     own = (ops["thread"][after] == ops["thread"][last]) & (ops["kind"][after] != Kind.OTHER)
