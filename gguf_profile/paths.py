@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gguf_profile.errors import UsageError
 
+PathLike = str | os.PathLike[str]
 # One slash is enough, since `Path` leaves only one of a URL's two. fsspec chains schemes with "::".
 _URL = re.compile(r"([a-z][a-z0-9+.-]*::)*[a-z][a-z0-9+.-]+:/", re.IGNORECASE)
 

@@ -26,9 +26,9 @@ from gguf_profile.analysis.tables.devices import (
     main_group,
     node_rows,
 )
-from gguf_profile.analysis.tables.fits import Fit, list_fits
+from gguf_profile.analysis.tables.fits import CopyCost, list_fits
 from gguf_profile.analysis.tables.functions import FunctionRow, function_rows
-from gguf_profile.analysis.tables.loads import Load, Pass, list_passes, sum_up_loads
+from gguf_profile.analysis.tables.loads import Load, TimedPass, list_passes, sum_up_loads
 from gguf_profile.analysis.tables.operations import OperationRow, operation_rows
 from gguf_profile.analysis.tables.pass_table import PassTable
 from gguf_profile.analysis.tables.projection import projected_seconds
@@ -63,8 +63,8 @@ class Summary:
     """Of a sample, by kind of load: how long the whole would take at the same pace."""
     accounts: list[Account]
     ceilings: list[Ceiling]
-    fits: list[Fit]
-    passes: list[Pass]
+    fits: list[CopyCost]
+    passes: list[TimedPass]
     fleet: list[FleetRow]
     nodes: list[NodeRow]
     devices: list[DeviceRow]

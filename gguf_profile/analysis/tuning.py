@@ -70,7 +70,7 @@ class Tuning:
     results: list[Result]
 
 
-class _Trials:
+class _StoredTrials:
     def __init__(self, store: Store) -> None:
         self.table, self.cells = store.table("trials"), PassTable([store], every_trial=True)
 
@@ -153,12 +153,12 @@ class _Trials:
 def summarize_tuning(store: Store) -> Tuning | None:
     if not (about := store.info.tuning):
         return None
-    trials = _Trials(store)
+    trials = _StoredTrials(store)
     results = [_result(trials, cache, numbers) for cache, numbers in about["winners"].items()]
     return Tuning(len(trials.table["stage"]), len(trials.cells.passes), about["options"], results)
 
 
-def _result(trials: _Trials, cache: str, numbers: Mapping[str, Any]) -> Result:
+def _result(trials: _StoredTrials, cache: str, numbers: Mapping[str, Any]) -> Result:
     table = trials.table
     winner, default = (trials.entry(numbers[name], numbers["default"]) for name in ("winner", "default"))
     rows = np.flatnonzero((table["stage"] == "llama.cpp") & (table["cache"] == cache)).tolist()

@@ -1,7 +1,6 @@
 """`profile`, the API behind `gguf-profile run`. Dask and Zarr load only once a run needs them."""
 
 import contextlib
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from gguf_profile.config import Config, given_options, load_config
 from gguf_profile.errors import ProfileError, UsageError
 from gguf_profile.model import model_reference, read_model
 from gguf_profile.output import Output
-from gguf_profile.paths import local_path
+from gguf_profile.paths import PathLike, local_path
 from gguf_profile.progress import Progress
 from gguf_profile.report.progress import progress_for
 from gguf_profile.signals import Interrupt, deferred_signals
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
 
     from gguf_profile.api.stored_run import Run
 
-PathLike = str | os.PathLike[str]
 Job = Callable[["Client", Interrupt], tuple[Path, ProfileError | None]]
 
 

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING
 from gguf_profile.errors import ProfileError, UsageError
 from gguf_profile.model import read_model
 from gguf_profile.output import Output, write_error
-from gguf_profile.paths import local_path, replacing
+from gguf_profile.paths import PathLike, local_path, replacing
 
 if TYPE_CHECKING:
     from gguf_profile.api.stored_run import Run
 
-PathLike = str | os.PathLike[str]
 _FORMATS = {".json": "perfetto", ".csv": "csv"}
 
 

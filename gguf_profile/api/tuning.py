@@ -5,13 +5,13 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gguf_profile.api.profiling import ClusterTarget, PathLike
+from gguf_profile.api.profiling import ClusterTarget
 from gguf_profile.cluster.launch import DASHBOARD
 from gguf_profile.config import given_options, load_config
 from gguf_profile.errors import ProfileError, UsageError
 from gguf_profile.model import model_reference
 from gguf_profile.output import write_error
-from gguf_profile.paths import replacing
+from gguf_profile.paths import PathLike, replacing
 from gguf_profile.plan.settings import PLACEMENT
 from gguf_profile.progress import Progress
 from gguf_profile.report.progress import progress_for

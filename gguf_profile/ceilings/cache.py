@@ -6,7 +6,7 @@ import itertools
 import time
 from collections.abc import Callable, Sequence
 
-from gguf_profile.ceilings.race import Piece, Readers, bytes_in, open_files, pieces_of, race, reading
+from gguf_profile.ceilings.race import FileSpan, Readers, bytes_in, open_files, pieces_of, race, reading
 from gguf_profile.ceilings.rate import Rate, fastest
 from gguf_profile.model import Model
 from gguf_profile.ops import Ranges
@@ -39,7 +39,7 @@ def cache_rates(
             mappings.append(libc.map_shared(descriptor, 0, file.bytes))
             stack.callback(libc.munmap, mappings[-1], file.bytes)
 
-        def copy(piece: Piece, address: int) -> None:
+        def copy(piece: FileSpan, address: int) -> None:
             ctypes.memmove(address, mappings[piece.file] + piece.offset, bytes_in(model, piece))
 
         origin, rates = start(), []

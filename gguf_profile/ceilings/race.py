@@ -20,13 +20,13 @@ from gguf_profile.text import counted
 from gguf_profile.units import format_size
 
 
-class Piece(NamedTuple):
+class FileSpan(NamedTuple):
     file: int
     offset: int
     size: int
 
 
-Read = Callable[[Piece, int], None]
+Read = Callable[[FileSpan, int], None]
 """Puts a piece at an address."""
 
 
@@ -46,17 +46,17 @@ class Race(NamedTuple):
     arrivals: list[tuple[float, int]]
 
 
-def pieces_of(model: Model, ranges: Ranges, size: int) -> Iterator[Piece]:
+def pieces_of(model: Model, ranges: Ranges, size: int) -> Iterator[FileSpan]:
     """Aligned pieces that cover the ranges, each once."""
     for file, (start, entry) in enumerate(zip(model.file_starts, model.files, strict=True)):
         reached = 0
         for low, high in np.clip(ranges - start, 0, entry.bytes).tolist():
             for offset in range(max(reached, low - low % size), high if low < high else 0, size):
                 reached = offset + size
-                yield Piece(file, offset, size)
+                yield FileSpan(file, offset, size)
 
 
-def bytes_in(model: Model, piece: Piece) -> int:
+def bytes_in(model: Model, piece: FileSpan) -> int:
     return min(piece.size, model.files[piece.file].bytes - piece.offset)
 
 
@@ -71,7 +71,7 @@ def open_files(model: Model, flags: int = 0) -> Iterator[list[int]]:
 
 
 def reading(model: Model, descriptors: list[int]) -> Read:
-    def read(piece: Piece, address: int) -> None:
+    def read(piece: FileSpan, address: int) -> None:
         read_into(model.files[piece.file], descriptors[piece.file], piece.offset, address, piece.size)
 
     return read
@@ -80,7 +80,7 @@ def reading(model: Model, descriptors: list[int]) -> Read:
 def race(
     model: Model,
     read: Read,
-    pieces: Iterator[Piece],
+    pieces: Iterator[FileSpan],
     readers: Readers,
     seconds: float,
     cpus: set[int],

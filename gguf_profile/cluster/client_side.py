@@ -22,7 +22,7 @@ from gguf_profile.surroundings import explain
 from gguf_profile.text import listed
 
 T = TypeVar("T")
-Arguments = Mapping[str, Sequence[object]]
+WorkerArguments = Mapping[str, Sequence[object]]
 
 CALL_SECONDS = scheduler_side.ANSWER_SECONDS + 5
 _WATCH_SECONDS = 0.25
@@ -107,7 +107,7 @@ class Fleet:
 
     @contextlib.contextmanager
     def submit(
-        self, step: str, method: Callable[..., object], arguments: Arguments
+        self, step: str, method: Callable[..., object], arguments: WorkerArguments
     ) -> Iterator[dict[str, Future[Any]]]:
         """One task for each worker, which calls a method of its session."""
         futures: dict[str, Future[Any]] = {}
@@ -119,7 +119,7 @@ class Fleet:
             for future in futures.values():
                 future.release()
 
-    def step(self, step: str, method: Callable[..., T], arguments: Arguments) -> dict[str, T]:
+    def step(self, step: str, method: Callable[..., T], arguments: WorkerArguments) -> dict[str, T]:
         """Run tasks to their end, and return their results or raise one error for all that failed."""
         with self.submit(step, method, arguments) as futures:
             return self.wait(futures)

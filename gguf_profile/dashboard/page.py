@@ -23,7 +23,7 @@ PAGE = "gguf-profile"
 _MOST_ROWS = 16
 
 
-class Page(SchedulerPlugin):
+class LivePage(SchedulerPlugin):
     """Shows the newest of its clients' runs. A lasting page keeps the last one; any other goes with its clients."""
 
     def __init__(
@@ -93,13 +93,13 @@ class _Handler(web.RequestHandler):
         self.write(await self._view())
 
 
-def _page(scheduler: Scheduler) -> Page | None:
+def _page(scheduler: Scheduler) -> LivePage | None:
     """None where the scheduler's owner has turned its dashboard off."""
     if PAGE not in scheduler.plugins and (prefix := dask_internals.dashboard_prefix(scheduler)) is not None:
         links = dask_internals.navigation(scheduler)
-        Page(scheduler, dask_internals.http_applications(scheduler), prefix, links, lasting=False)
+        LivePage(scheduler, dask_internals.http_applications(scheduler), prefix, links, lasting=False)
         links["pages"].append(PAGE)
-    page: Page | None = scheduler.plugins.get(PAGE)  # type: ignore[assignment]
+    page: LivePage | None = scheduler.plugins.get(PAGE)  # type: ignore[assignment]
     return page
 
 
@@ -123,7 +123,7 @@ def show(client: str, board: Board, dask_scheduler: Scheduler) -> None:
 def tell(client: str, method: Callable[..., None], *arguments: object, dask_scheduler: Scheduler) -> None:
     """Call a method of the client's board."""
     page = dask_scheduler.plugins.get(PAGE)
-    if isinstance(page, Page) and client in page.boards:
+    if isinstance(page, LivePage) and client in page.boards:
         method(page.boards[client], *arguments)
 
 

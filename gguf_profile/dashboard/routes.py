@@ -13,7 +13,7 @@ from tornado import routing, web
 from tornado.httputil import HTTPServerRequest
 
 from gguf_profile import dask_internals
-from gguf_profile.dashboard.page import PAGE, Page
+from gguf_profile.dashboard.page import PAGE, LivePage
 
 # Each of these draws from what the scheduler holds, and sends nothing to a worker.
 _PAGES = ("status", "workers", "tasks", "system")
@@ -68,7 +68,7 @@ def serve(scheduler: Scheduler) -> None:
     router = _Router(scheduler)
     dask_internals.replace_routes(scheduler, router)
     try:
-        Page(scheduler, router.applications, "", _LINKS, lasting=True)
+        LivePage(scheduler, router.applications, "", _LINKS, lasting=True)
         dask_internals.record_task_stream(scheduler)
     except Exception:
         logging.getLogger(__name__).exception("The dashboard page cannot be shown, and runs go on without it")

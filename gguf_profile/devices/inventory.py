@@ -8,7 +8,7 @@ from gguf_profile.text import spans
 
 
 @dataclass(frozen=True)
-class Entry:
+class ListedDevice:
     """Links are the slowest hop to the CPU. An idle link may have slowed itself down. None is unknown."""
 
     device: int
@@ -28,14 +28,14 @@ class Inventory:
     runtime_version: str | None
     real_gpu: bool
     in_ram: bool
-    devices: list[Entry]
+    devices: list[ListedDevice]
 
 
 def list_devices(backend: str = "auto") -> Inventory:
     """Starts the GPU runtime in this process, which must not fork afterwards."""
     opened = open_backend(backend)
     entries = [
-        Entry(
+        ListedDevice(
             info.ordinal,
             info.name,
             info.pci_bus_id,

@@ -10,7 +10,7 @@ from gguf_profile.agent.evidence import link_facts
 from gguf_profile.agent.messages import Planned
 from gguf_profile.ceilings import Rate, cache_ceiling
 from gguf_profile.ceilings.links import BUFFER_BYTES
-from gguf_profile.cluster.client_side import Arguments
+from gguf_profile.cluster.client_side import WorkerArguments
 from gguf_profile.errors import ProfileError
 from gguf_profile.measure.assignment import by_node, by_worker
 from gguf_profile.measure.barrier import start_together
@@ -26,7 +26,7 @@ _MAX_TURN_SECONDS = 0.1
 _MIN_STORAGE_SECONDS = 0.15
 _COLUMNS = ("kind", "scope", "host", "device", "bytes", "seconds", "gb_per_s", "method", "link_gts", "link_width")
 
-Row = dict[str, Any]
+CeilingRow = dict[str, Any]
 
 
 def measure_ceilings(
@@ -53,13 +53,15 @@ def measure_ceilings(
     return {name: [row.get(name) for row in rows] for name in _COLUMNS}
 
 
-def _row(kind: str, scope: str, host: str, rate: Rate | None, **more: Any) -> list[Row]:
+def _row(kind: str, scope: str, host: str, rate: Rate | None, **more: Any) -> list[CeilingRow]:
     if rate is None:
         return []
     return [{"kind": kind, "scope": scope, "host": host, "gb_per_s": rate.gb_per_s, **rate._asdict(), **more}]
 
 
-def _at_once(deployment: Deployment, step: str, task: Callable[..., object], arguments: Arguments) -> dict[str, Any]:
+def _at_once(
+    deployment: Deployment, step: str, task: Callable[..., object], arguments: WorkerArguments
+) -> dict[str, Any]:
     fleet = deployment.fleet
     with fleet.submit(step, task, arguments) as futures:
         if silent := start_together(fleet, deployment.slots, futures).silent:
@@ -67,7 +69,7 @@ def _at_once(deployment: Deployment, step: str, task: Callable[..., object], arg
         return fleet.wait(futures)
 
 
-def _links(deployment: Deployment, planned: Mapping[str, Planned], seconds: float) -> Iterator[Row]:
+def _links(deployment: Deployment, planned: Mapping[str, Planned], seconds: float) -> Iterator[CeilingRow]:
     loaded = [slot for slot in deployment.slots if planned[slot.address].allocated_bytes[slot.number]]
     arguments: dict[str, Sequence[object]] = {}
     for slots in by_node(loaded).values():
@@ -83,7 +85,7 @@ def _links(deployment: Deployment, planned: Mapping[str, Planned], seconds: floa
 
 def _page_cache(
     deployment: Deployment, planned: Mapping[str, Planned], ranges: Mapping[str, Ranges], seconds: float
-) -> Iterator[Row]:
+) -> Iterator[CeilingRow]:
     """In all of a node's workers, each next to its device, since one process cannot fill its memory buses."""
     workers = {node: list(by_worker(slots)) for node, slots in by_node(deployment.slots).items()}
     arguments = {}

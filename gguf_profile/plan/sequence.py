@@ -13,7 +13,7 @@ from gguf_profile.plan.node import Node
 from gguf_profile.plan.patterns import PATTERNS
 from gguf_profile.plan.settings import Settings
 from gguf_profile.plan.steps import transfers
-from gguf_profile.plan.steps.allocators import Column, lay_out
+from gguf_profile.plan.steps.allocators import Integers, lay_out
 from gguf_profile.plan.steps.lanes import in_lanes, split_among_threads
 from gguf_profile.plan.steps.opening import open_files, populate_files, populate_parts
 from gguf_profile.plan.steps.pipeline import pipeline
@@ -33,7 +33,7 @@ class Sequencer:
         self.block = (settings.source == "direct" and node.block_bytes) or 1
         self.populates = self.mapped and self.pattern.populate
 
-    def in_load_order(self, parts: Parts, within: Ranges | None) -> tuple[Parts, Column]:
+    def in_load_order(self, parts: Parts, within: Ranges | None) -> tuple[Parts, Integers]:
         """The parts within --max-bytes and the ranges, and each one's place in the order that memory is laid out."""
         # llama.cpp takes devices in the order of their names, which puts ROCm10 before ROCm2.
         names = np.array([*map(str, self.node.numbers(self.count)), "host"])
@@ -62,8 +62,8 @@ class Sequencer:
         begins = self._positions(parts)
         return range_bytes(merge_ranges([np.column_stack([begins, begins + parts.bytes])]))
 
-    def _positions(self, parts: Parts) -> Column:
-        starts: Column = np.array(self.model.file_starts, np.int64)[self.files] + self.offsets
+    def _positions(self, parts: Parts) -> Integers:
+        starts: Integers = np.array(self.model.file_starts, np.int64)[self.files] + self.offsets
         return starts[parts.tensor] + parts.start
 
     @property
@@ -71,7 +71,7 @@ class Sequencer:
         return self.populates and not any(map(read_on_demand, self.model.tensors))
 
     def operations(
-        self, parts: Parts, created: Column, devices: list[int], first: int, sample: bool
+        self, parts: Parts, created: Integers, devices: list[int], first: int, sample: bool
     ) -> tuple[Ops, int]:
         """The worker that feeds the node's `first` device also does what is done once for the node."""
         own = np.isin(parts.device, devices)
@@ -110,7 +110,7 @@ class Sequencer:
         opening = self._opening(table, used, first if leads else devices[0], leads, sample)
         return in_lanes(joined(opening, early, between), bodies, late, devices), staging_bytes
 
-    def _allocate(self, table: Ops, parts: Parts, created: Column) -> tuple[Ops, Ops, Column]:
+    def _allocate(self, table: Ops, parts: Parts, created: Integers) -> tuple[Ops, Ops, Integers]:
         """Sets where each part goes. Returns what precedes all copies, and the rest with the part that each precedes.
 
         With several threads, the rest too comes before they start.
@@ -146,7 +146,7 @@ class Sequencer:
             chunk = MIB if self.block == 1 else transfers.DIRECT_BYTES + 2 * self.block
         return chunk + -chunk % self.block
 
-    def _transfer(self, table: Ops, chunk: int) -> transfers.Transfer:
+    def _transfer(self, table: Ops, chunk: int) -> transfers.TransferRows:
         if self.pinned:
             return transfers.through_ring(table, self.read, chunk, self.block)
         if self.settings.staging == "heap":

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from gguf_profile.model.table import ModelFile
 from gguf_profile.program import routes
-from gguf_profile.program.position import Loader, Move
+from gguf_profile.program.position import Move, ProcessTree
 from gguf_profile.storage.file_set import FileSet
 from gguf_profile.storage.read_ahead import Piece, ReadAhead
 from gguf_profile.system.ram import available_ram
@@ -65,7 +65,7 @@ class Course:
         return min(self._detours, key=self._detours.__getitem__)
 
 
-def follow(loader: Loader, files: FileSet) -> None:
+def follow(loader: ProcessTree, files: FileSet) -> None:
     """Until the loader has gone quiet, or turns out to use direct I/O."""
     course, ahead = Course(files.files), ReadAhead(files.advise, files.wait_for_end)
     moved, searched, measured, room_bytes, patience = time.monotonic(), 0.0, 0.0, 0, _START_SECONDS

@@ -39,7 +39,7 @@ class _Mapping(NamedTuple):
     file: range
 
 
-class Loader:
+class ProcessTree:
     """A process and its descendants. Any of them may end, or close a file, at any time."""
 
     def __init__(self, pid: int, files: Sequence[ModelFile]) -> None:

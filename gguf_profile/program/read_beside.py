@@ -12,7 +12,7 @@ from gguf_profile.model.files import model_reference, weight_files
 from gguf_profile.model.table import ModelFile
 from gguf_profile.program.follow import follow
 from gguf_profile.program.loaded_files import Command
-from gguf_profile.program.position import Loader
+from gguf_profile.program.position import ProcessTree
 from gguf_profile.storage.file_set import FileSet, sized
 from gguf_profile.storage.prefetch import usable_bytes
 from gguf_profile.storage.read_ahead import Piece, ReadAhead
@@ -35,7 +35,7 @@ def read_beside(pid: int, words: Sequence[str], models: Sequence[str], say: Call
         if found := sized(file.path for file in _files(models, say)):
             with contextlib.closing(FileSet(found)) as files:
                 # Ollama's server loads its models, whatever command asks it to.
-                _read(Loader(pid, found), files, any(not model.startswith(ollama.PREFIX) for model in models))
+                _read(ProcessTree(pid, found), files, any(not model.startswith(ollama.PREFIX) for model in models))
     except (ProfileError, OSError) as error:
         say(str(error))
 
@@ -48,7 +48,7 @@ def _files(models: Sequence[str], say: Callable[[str], None]) -> Iterator[ModelF
             say(str(error))
 
 
-def _read(loader: Loader, files: FileSet, can_follow: bool) -> None:
+def _read(loader: ProcessTree, files: FileSet, can_follow: bool) -> None:
     room_bytes = usable_bytes(available_ram())
     if not can_follow and files.bytes > room_bytes:
         for _ in _arrivals(files, room_bytes):
@@ -61,7 +61,7 @@ def _read(loader: Loader, files: FileSet, can_follow: bool) -> None:
         raise ProfileError(_DIRECT_IO)
 
 
-def _read_whole(loader: Loader, files: FileSet) -> bool:
+def _read_whole(loader: ProcessTree, files: FileSet) -> bool:
     """False if it stopped short, as when the loader has taken the room."""
     checked, interval = time.monotonic(), _FIRST_CHECK_SECONDS
     for _ in _arrivals(files, files.bytes):

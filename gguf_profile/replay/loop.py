@@ -13,8 +13,8 @@ from gguf_profile.devices import Device
 from gguf_profile.errors import ProfileError
 from gguf_profile.model import Model
 from gguf_profile.ops import Call, Ops, joined
+from gguf_profile.replay.holdings import Holdings
 from gguf_profile.replay.lane import Lane
-from gguf_profile.replay.loader import Loader
 from gguf_profile.replay.steps import Binder
 from gguf_profile.replay.team import Team
 from gguf_profile.replay.verify import verify_copies
@@ -44,9 +44,9 @@ class Replay:
         self.ops = ops = joined(ops)
         self.verified_bytes = 0
         self._team = team
-        self._loader = Loader(model, devices)
+        self._holdings = Holdings(model, devices)
         tables = np.split(ops, np.flatnonzero(np.diff(ops["lane"])) + 1)
-        self._binders = [Binder(self._loader, table, team, self._start_threads) for table in tables]
+        self._binders = [Binder(self._holdings, table, team, self._start_threads) for table in tables]
         self._lanes = [Lane(t, binder.bind, len(devices) > 1) for t, binder in zip(tables, self._binders, strict=True)]
         self._threads: list[threading.Thread] = []
         self._errors: list[Exception] = []
@@ -173,8 +173,8 @@ class Replay:
 
     def verify(self) -> None:
         """Compare every byte that was copied with the file; raise ProfileError at the first that differs."""
-        for size in verify_copies(self._loader, self.ops[self.done()]):
+        for size in verify_copies(self._holdings, self.ops[self.done()]):
             self.verified_bytes += size
 
     def release(self) -> None:
-        self._loader.release()
+        self._holdings.release()

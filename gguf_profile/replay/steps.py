@@ -12,14 +12,14 @@ import numpy as np
 from gguf_profile.devices import Stopwatch
 from gguf_profile.ops import COPIES, HOST_TENSORS, Call, Ops
 from gguf_profile.replay.files import heap_allocate
-from gguf_profile.replay.loader import Loader
+from gguf_profile.replay.holdings import Holdings
 from gguf_profile.replay.pages import huge_buffer
 from gguf_profile.replay.team import Team
 from gguf_profile.storage import libc
 
 T = TypeVar("T")
 Step = tuple[Callable[..., object], tuple[int, ...]]
-Binding = tuple[Callable[..., object], tuple[str, ...]]
+CallBinding = tuple[Callable[..., object], tuple[str, ...]]
 """A function, and the columns that are its arguments."""
 
 _PLACE = ("allocation", "device_offset", "bytes")
@@ -47,11 +47,11 @@ def run_part(call: Call, step: Step, skipped: int, size: int) -> None:
 class Binder:
     """For the lane whose rows are `ops`. Its buffers are its own, and so are its events on each device."""
 
-    def __init__(self, loader: Loader, ops: Ops, team: Team | None, start_threads: Callable[[], None]) -> None:
-        self._loader, self._team = loader, team
+    def __init__(self, holdings: Holdings, ops: Ops, team: Team | None, start_threads: Callable[[], None]) -> None:
+        self._holdings, self._team = holdings, team
         self._buffers: dict[int, int] = {}
-        self._events: dict[int, dict[int, Any]] = {number: {} for number in loader.devices}
-        self._common: dict[int, Binding] = {Call.START_THREADS: (start_threads, ())}
+        self._events: dict[int, dict[int, Any]] = {number: {} for number in holdings.devices}
+        self._common: dict[int, CallBinding] = {Call.START_THREADS: (start_threads, ())}
         if team and len(ops):
             before_copies = ops["call"][COPIES[ops["call"]].cumsum() == 0]
             self._common[Call.MEET] = team.meeting(int(ops["lane"][0]), int((before_copies == Call.MEET).sum())), ()
@@ -59,14 +59,14 @@ class Binder:
         timed = ops["device"][(ops["call"] == Call.COPY_ASYNC) & (ops["call"] == Call.REGISTER).any()]
         self._stopwatches: dict[int, Stopwatch] = {}
         for number in np.unique(timed).tolist():
-            (device := loader.devices[number]).select()
+            (device := holdings.devices[number]).select()
             if watch := device.stopwatch(int((timed == number).sum())):
-                self._stopwatches[number], loader.undo[id(watch)] = watch, (device, watch.close)
+                self._stopwatches[number], holdings.undo[id(watch)] = watch, (device, watch.close)
 
     def device_durations_ns(self) -> dict[int, list[float]]:
         durations = {}
         for number, watch in self._stopwatches.items():
-            self._loader.devices[number].select()
+            self._holdings.devices[number].select()
             durations[number] = watch.durations_ns()
         return durations
 
@@ -82,29 +82,36 @@ class Binder:
                     steps[place] = function, values
         return steps
 
-    def _bindings(self, number: int) -> dict[int, Binding]:
-        loader, buffers, events = self._loader, self._buffers, self._events[number]
-        device, addresses, files, undo = loader.devices[number], loader.addresses[number], loader.files, loader.undo
+    def _bindings(self, number: int) -> dict[int, CallBinding]:
+        holdings, buffers, events = self._holdings, self._buffers, self._events[number]
+        device, addresses, files, undo = (
+            holdings.devices[number],
+            holdings.addresses[number],
+            holdings.files,
+            holdings.undo,
+        )
         mapped_at, allocate = files.mapped_at, device.allocate
 
-        def copying(copy: Callable[[int, int, int], None]) -> Binding:
+        def copying(copy: Callable[[int, int, int], None]) -> CallBinding:
             def step(allocation: int, offset: int, size: int, file: int, at: int, buffer: int, within: int) -> None:
                 source = mapped_at[file] + at if buffer < 0 else buffers[buffer] + within
                 copy(addresses[allocation] + offset, source, size)
 
             return step, _COPY
 
-        def filling(fill: Callable[[int, int, int], None]) -> Binding:
+        def filling(fill: Callable[[int, int, int], None]) -> CallBinding:
             return lambda allocation, offset, size: fill(addresses[allocation] + offset, 0, size), _PLACE
 
-        def taking(held: dict[int, T], take: Callable[..., T], free: Callable[[T], object], *columns: str) -> Binding:
+        def taking(
+            held: dict[int, T], take: Callable[..., T], free: Callable[[T], object], *columns: str
+        ) -> CallBinding:
             def step(buffer: int, *arguments: int) -> None:
                 held[buffer] = taken = take(*arguments)
                 undo[id(held), buffer] = device, functools.partial(free, taken)
 
             return step, ("buffer", *columns)
 
-        def freeing(held: dict[int, Any]) -> Binding:
+        def freeing(held: dict[int, Any]) -> CallBinding:
             return lambda buffer: undo.pop((id(held), buffer))[1](), ("buffer",)
 
         def read(file: int, at: int, buffer: int, within: int, size: int) -> None:

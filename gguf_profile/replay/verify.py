@@ -7,7 +7,7 @@ import numpy as np
 
 from gguf_profile.errors import ProfileError
 from gguf_profile.ops import COPIES, NONE, Ops
-from gguf_profile.replay.loader import Loader
+from gguf_profile.replay.holdings import Holdings
 from gguf_profile.storage.reading import opened, read_into
 from gguf_profile.units import MIB
 
@@ -15,21 +15,21 @@ _PIECE_BYTES = 4 * MIB
 _POISON = 0xA5
 
 
-def verify_copies(loader: Loader, ops: Ops) -> Iterator[int]:
+def verify_copies(holdings: Holdings, ops: Ops) -> Iterator[int]:
     """Yields the size of each piece that matches.
 
     The file is read afresh, at the offsets that its header gives and not at those of the plan.
     """
-    model = loader.model
+    model = holdings.model
     buffer, expected = np.empty((2, _PIECE_BYTES), np.uint8)
     columns = ["tensor", "offset_in_tensor", "allocation", "device_offset", "bytes", "file", "file_offset"]
     with contextlib.ExitStack() as stack:
         files = [stack.enter_context(opened(file)) for file in model.files]
-        for number, device in loader.devices.items():
+        for number, device in holdings.devices.items():
             device.select()
             copies = ops[COPIES[ops["call"]] & (ops["device"] == number)][columns].tolist()
             for index, within, allocation, offset, size, file, start in copies:
-                address, name = loader.addresses[number][allocation] + offset, "a copy"
+                address, name = holdings.addresses[number][allocation] + offset, "a copy"
                 if index != NONE:
                     tensor = model.tensors[index]
                     file, start, name = tensor.file, tensor.offset + within, f"tensor {tensor.name}"
@@ -45,5 +45,5 @@ def verify_copies(loader: Loader, ops: Ops) -> Iterator[int]:
                     yield len(found)
             # The next pass gets the same memory, and must not pass on this one's bytes.
             for _, _, allocation, offset, size, *_ in copies:
-                device.fill_async(loader.addresses[number][allocation] + offset, _POISON, size)
+                device.fill_async(holdings.addresses[number][allocation] + offset, _POISON, size)
             device.synchronize()

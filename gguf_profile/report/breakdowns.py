@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gguf_profile.analysis import Summary
-from gguf_profile.analysis.charts.breakdowns import Breakdown, Part
+from gguf_profile.analysis.charts.breakdowns import Breakdown, BreakdownPart
 from gguf_profile.report import terminal
 from gguf_profile.report.layout import paragraph, sections, shown, table
 from gguf_profile.units import format_seconds, format_size, three_digits
@@ -14,7 +14,7 @@ SUMMED = "Times and bytes are summed over all devices and threads."
 QUEUED = "A copy that was only queued has no rate. The waits for such copies are shared out by their bytes."
 
 
-def figures(part: Part) -> list[str]:
+def figures(part: BreakdownPart) -> list[str]:
     """One for each of `COLUMNS`."""
     return [
         f"{part.tensors:,}",
@@ -48,5 +48,5 @@ def render(summary: Summary, breakdowns: Sequence[Breakdown], width: int = 100) 
     )
 
 
-def _row(part: Part) -> list[str]:
+def _row(part: BreakdownPart) -> list[str]:
     return [part.name, *figures(part)]

@@ -5,14 +5,14 @@ from numpy.typing import NDArray
 
 from gguf_profile.store.schema import PARTS
 
-Floats = NDArray[np.float64]
+Doubles = NDArray[np.float64]
 
 STALL_FACTOR, STALL_NS = 10, 20e6
 """A copy has stalled if it took this many times as long as is usual for its size, and this much longer."""
 _MIN_SIZE_SPAN = 8
 
 
-def copy_shape(sizes: Floats, times: Floats) -> dict[str, float]:
+def copy_shape(sizes: Doubles, times: Doubles) -> dict[str, float]:
     """Pass variables. Copies are classed by powers of two, and each class speaks through its medians."""
     if not len(sizes) or not (sizes > 0).all() or not (times > 0).all():
         return {}
@@ -35,12 +35,12 @@ def copy_shape(sizes: Floats, times: Floats) -> dict[str, float]:
     }
 
 
-def _middle(values: Floats) -> float:
+def _middle(values: Doubles) -> float:
     """The lower median, so that of two values a stall is not the one."""
     return float(np.partition(values, (len(values) - 1) // 2)[(len(values) - 1) // 2])
 
 
-def _fit(size: Floats, time: Floats) -> tuple[float, float]:
+def _fit(size: Doubles, time: Doubles) -> tuple[float, float]:
     """time = latency + size × per_byte, by least relative error. Unknown where the sizes are too alike."""
     if size[-1] < _MIN_SIZE_SPAN * size[0]:
         return np.nan, np.nan
@@ -51,7 +51,7 @@ def _fit(size: Floats, time: Floats) -> tuple[float, float]:
     return (float(latency), float(largest / size[-1])) if latency > 0 else (np.nan, float(time[-1] / size[-1]))
 
 
-def pace(sizes: Floats, begun: float, ends: Floats) -> Floats:
+def pace(sizes: Doubles, begun: float, ends: Doubles) -> Doubles:
     """When each further part of the bytes had been copied, taking the rate as even within a copy."""
     if not len(sizes) or not sizes.sum() > 0 or np.isnan(ends).any():
         return np.full(PARTS, np.nan)

@@ -21,7 +21,7 @@ from gguf_profile.traces.infer.join import joined
 from gguf_profile.traces.infer.patterns import match
 from gguf_profile.traces.infer.phases import mark_phases, slow_first_upload
 from gguf_profile.traces.infer.placement import place
-from gguf_profile.traces.infer.tables import Device, load_start, split
+from gguf_profile.traces.infer.tables import DeviceTable, load_start, split
 from gguf_profile.traces.infer.tensors import name_tensors
 from gguf_profile.traces.readers.formats import read_trace
 from gguf_profile.traces.source import HOW_TO_CAPTURE, Source
@@ -72,7 +72,7 @@ def import_sources(sources: Sequence[Source], model: Model | None, output: Outpu
     return writer.finish()
 
 
-def list_devices(trace: Trace, model: Model | None) -> list[Device]:
+def list_devices(trace: Trace, model: Model | None) -> list[DeviceTable]:
     """Those of the processes that uploaded something, in the order of their first records."""
     loads = []
     for process in trace.processes.values():
@@ -104,12 +104,12 @@ def _no_uploads(sources: Sequence[Source], name: str, trace: Trace) -> ProfileEr
     return ProfileError(f"{files} ({name}) has no uploads: no copy from host to device.{''.join(details)} {advice}")
 
 
-def _patterns(devices: Sequence[Device], model: Model) -> list[dict[str, Any]]:
+def _patterns(devices: Sequence[DeviceTable], model: Model) -> list[dict[str, Any]]:
     processes = itertools.groupby(enumerate(devices), lambda pair: pair[1].process)
     return [dataclasses.asdict(match(model, dict(own))) for _, own in processes]
 
 
-def _named(devices: Sequence[Device], model: Model) -> tuple[int, int | None]:
+def _named(devices: Sequence[DeviceTable], model: Model) -> tuple[int, int | None]:
     """How many of the load's copies have a tensor and, if all do, the distinct bytes of the model among them."""
     starts = np.array([model.file_starts[tensor.file] + tensor.offset for tensor in model.tensors], np.int64)
     spans, unnamed = [], 0
@@ -122,7 +122,7 @@ def _named(devices: Sequence[Device], model: Model) -> tuple[int, int | None]:
     return sum(map(len, spans)), None if unnamed else range_bytes(merge_ranges(spans))
 
 
-def _records(devices: Sequence[Device], file_bytes: int | None) -> Iterator[Record]:
+def _records(devices: Sequence[DeviceTable], file_bytes: int | None) -> Iterator[Record]:
     common = {"status": Status.DONE, "cache": "unknown", "turn": 0, "file_bytes": file_bytes}
     for number, device in enumerate(devices):
         yield Record(number, common | device.facts, device.ops)

@@ -38,7 +38,7 @@ class WholeLoad:
 
 
 @dataclass(frozen=True)
-class _Run:
+class _LastTrial:
     knobs: Knobs
     config: Config
     method: Method
@@ -46,7 +46,7 @@ class _Run:
     begun: float
 
 
-class _Row(NamedTuple):
+class _TrialRow(NamedTuple):
     config: Config
     method: Method
     whole_bytes: int
@@ -62,7 +62,7 @@ class Trials:
         self.recorder: Recorder | None = None
         self.default: Knobs | None = None
         self.failures: dict[Knobs, str] = {}
-        self._rows: dict[tuple[Knobs, str, str], _Row] = {}
+        self._rows: dict[tuple[Knobs, str, str], _TrialRow] = {}
         self._overheads: list[float] = []
         self._preparations: list[float] = []
         self._repeats = 0
@@ -122,7 +122,7 @@ class Trials:
         preparation = time.monotonic() - ready - measured.seconds
         fill_seconds = max(0, preparation - min(self._preparations, default=0)) if cache == "warm" else 0
         self._preparations.append(preparation)
-        self._last = _Run(
+        self._last = _LastTrial(
             knobs, config, describe_method(config, planned, deployment.slots[0].survey.in_ram), measured, begun
         )
         planned_bytes = sum(plan.copied_bytes for plan in planned.values())
@@ -133,7 +133,7 @@ class Trials:
         assert self.recorder is not None
         last = self._last
         key = (last.knobs, last.measured.intent, stage)
-        self._rows.setdefault(key, _Row(last.config, last.method, self._whole.bytes))
+        self._rows.setdefault(key, _TrialRow(last.config, last.method, self._whole.bytes))
         self.recorder.record(last.measured, self._repeats, 0, trial=self.number(*key))
         self._repeats += 1
         self._overheads.append(time.monotonic() - last.begun - last.measured.seconds)
@@ -148,7 +148,7 @@ class Trials:
     def number(self, knobs: Knobs, cache: str, stage: str) -> int:
         return list(self._rows).index((knobs, cache, stage))
 
-    def row(self, trial: int) -> _Row:
+    def row(self, trial: int) -> _TrialRow:
         return list(self._rows.values())[trial]
 
     def table(self) -> dict[str, Column]:

@@ -49,7 +49,7 @@ def test_a_file_truncated_before_or_during_the_read_back(model, disk):
     copy = read_model(shutil.copy(model.path, disk / "truncated.gguf"))
     with replay_of(copy, copy.path) as replay:
         replay.run()
-        device = replay._loader.devices[0]
+        device = replay._holdings.devices[0]
         device.read_back = lambda *arguments: (HostDevice.read_back(device, *arguments), os.truncate(copy.path, MIB))
         for _ in ("during", "before"):
             with pytest.raises(ProfileError, match=r"truncated\.gguf changed size during the run"):

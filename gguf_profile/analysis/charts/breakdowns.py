@@ -19,7 +19,7 @@ NO_TENSOR = "no one tensor"
 
 
 @dataclass(frozen=True)
-class Part:
+class BreakdownPart:
     """Sums over all devices, so `seconds` is not the time that the load took."""
 
     name: str
@@ -43,7 +43,7 @@ class Breakdown:
     by: str
     cache: str
     shown_pass: str
-    parts: list[Part]
+    parts: list[BreakdownPart]
 
 
 def check_by(by: str) -> None:
@@ -90,7 +90,7 @@ class BreakdownsBuilder:
         keys = zip(BY, (layers, roles, [self._types[tensor] for tensor in used]), strict=True)
         return [Breakdown(by, self._view.cache, self._view.label, self._parts(by, own, used)) for by, own in keys]
 
-    def _parts(self, by: str, keys: list[str], used: Array) -> list[Part]:
+    def _parts(self, by: str, keys: list[str], used: Array) -> list[BreakdownPart]:
         names, part_of, tensors = np.unique(np.array(keys, object), return_inverse=True, return_counts=True)
         sums = np.column_stack([np.bincount(part_of, total[used + 1]) for total in self._sums])
         parts = [self._part(*part) for part in zip(names.tolist(), tensors.tolist(), sums, strict=True)]
@@ -100,10 +100,10 @@ class BreakdownsBuilder:
             parts.sort(key=lambda part: -(part.seconds or 0))
         return parts + ([self._part(NO_TENSOR, 0, self._sums[:, 0])] if self._sums[0, 0] else [])
 
-    def _part(self, name: str, tensors: int, sums: Array) -> Part:
+    def _part(self, name: str, tensors: int, sums: Array) -> BreakdownPart:
         _, copies, size, ns, copy_ns = sums.tolist()
         share = ratio(finite_or_none(ns), finite_or_none(self._sums[3].sum()))
-        return Part(
+        return BreakdownPart(
             name,
             tensors,
             int(copies),

@@ -8,7 +8,7 @@ import numpy as np
 from gguf_profile.analysis.charts.breakdowns import Breakdown, BreakdownsBuilder
 from gguf_profile.analysis.charts.rates import LoadRates, LoadRatesBuilder, SizeRates, SizeRatesBuilder
 from gguf_profile.analysis.charts.timeline import Timeline, TimelineBuilder
-from gguf_profile.analysis.charts.topology import Layout, layouts
+from gguf_profile.analysis.charts.topology import NodeTopology, layouts
 from gguf_profile.analysis.charts.views import View, choose_views, operations
 from gguf_profile.analysis.stats import int_or_none
 from gguf_profile.analysis.summary import Summary
@@ -32,7 +32,7 @@ class Charts:
     size_rates: list[SizeRates]
     load_rates: list[LoadRates]
     breakdowns: list[Breakdown]
-    layouts: list[Layout]
+    layouts: list[NodeTopology]
     trial: int | None
 
 

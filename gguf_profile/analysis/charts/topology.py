@@ -26,12 +26,12 @@ class Attachment(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class NodeTopology:
     hosts: list[str]
     devices: list[Attachment]
 
 
-def layouts(cells: PassTable) -> list[Layout]:
+def layouts(cells: PassTable) -> list[NodeTopology]:
     """The commonest first, and then the rarest, since those are the nodes to look at."""
     gpus, links = device_gpus(cells), device_links(cells)
     processes = Counter(gpus)
@@ -43,9 +43,9 @@ def layouts(cells: PassTable) -> list[Layout]:
     hosts = defaultdict(list)
     for host, devices in zip(cells.hosts, cells.devices_of_node, strict=True):
         hosts[tuple({gpus[device]: attached[device] for device in devices}.values())].append(host)
-    *rest, commonest = sorted((Layout(own, list(devices)) for devices, own in hosts.items()), key=_count)
+    *rest, commonest = sorted((NodeTopology(own, list(devices)) for devices, own in hosts.items()), key=_count)
     return [commonest, *rest]
 
 
-def _count(layout: Layout) -> int:
+def _count(layout: NodeTopology) -> int:
     return len(layout.hosts)

@@ -8,7 +8,7 @@ from gguf_profile.analysis.tables.pass_table import PassTable
 
 
 @dataclass(frozen=True)
-class Fit:
+class CopyCost:
     """A copy takes `latency_seconds` plus its size over `gb_per_s`: medians over the passes of kind `cache`."""
 
     device: int
@@ -17,12 +17,12 @@ class Fit:
     gb_per_s: float | None
 
 
-def list_fits(cells: PassTable) -> list[Fit]:
+def list_fits(cells: PassTable) -> list[CopyCost]:
     if (group := main_group(cells)) is None:
         return []
     figures = (cells.by_device(cells[name], group).tolist() for name in ("copy_latency_ns", "copy_gb_per_s"))
     return [
-        Fit(
+        CopyCost(
             device,
             group,
             *((None, None) if cells.only_queued else (finite_or_none(latency / 1e9), finite_or_none(rate))),

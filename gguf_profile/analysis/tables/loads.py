@@ -12,7 +12,7 @@ from gguf_profile.store import Status
 
 
 @dataclass(frozen=True)
-class Pass:
+class TimedPass:
     """Devices that started together. One that is not whole has no time, and counts in no figure of the fleet."""
 
     cache: str
@@ -50,7 +50,7 @@ class Load:
     """That of the median pass, as a share of the median time."""
 
 
-def list_passes(cells: PassTable, rates: Rates | None = None) -> list[Pass]:
+def list_passes(cells: PassTable, rates: Rates | None = None) -> list[TimedPass]:
     """Without `rates`, no pass has a bound."""
     passes = []
     for members, lasted in zip(cells.passes, cells.pass_seconds, strict=True):
@@ -60,7 +60,7 @@ def list_passes(cells: PassTable, rates: Rates | None = None) -> list[Pass]:
         verified = finite_or_none(cells["verified"][members].min())
         seconds = finite_or_none(lasted) if status == Status.DONE else None
         passes.append(
-            Pass(
+            TimedPass(
                 cache=cells.pass_cache(members),
                 intent=str(cells["intent"][first]) or None,
                 status=status,
@@ -82,7 +82,7 @@ def list_passes(cells: PassTable, rates: Rates | None = None) -> list[Pass]:
     return passes
 
 
-def sum_up_loads(cells: PassTable, passes: list[Pass]) -> list[Load]:
+def sum_up_loads(cells: PassTable, passes: list[TimedPass]) -> list[Load]:
     """Where devices took turns, or ran in separate runs, each round counts as the slowest of its passes."""
     if not cells.holds_load:
         return []

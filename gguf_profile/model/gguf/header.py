@@ -45,7 +45,7 @@ def check_limit(count: int, limit: int, what: str) -> None:
         )
 
 
-class Entry(NamedTuple):
+class TensorEntry(NamedTuple):
     name: str
     shape: tuple[int, ...]
     type_id: int
@@ -54,7 +54,7 @@ class Entry(NamedTuple):
 
 class Header(NamedTuple):
     metadata: dict[str, Scalar]
-    entries: list[Entry]
+    entries: list[TensorEntry]
     bytes: int
 
 
@@ -186,12 +186,12 @@ class _Scanner:
                 count = operator.length_hint(left) + 1
             self.skip(at - first)
 
-    def entries(self, count: int) -> list[Entry]:
+    def entries(self, count: int) -> list[TensorEntry]:
         entries = []
         for _ in range(count):
             name = self.name()
             (dimensions,) = self.unpack("I")
             check_limit(dimensions, limits.DIMENSIONS, "dimensions in one tensor")
             values = self.unpack(f"{dimensions}QIQ")
-            entries.append(Entry(name, values[:-2], values[-2], values[-1]))
+            entries.append(TensorEntry(name, values[:-2], values[-2], values[-1]))
         return entries

@@ -4,7 +4,7 @@ import math
 
 from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT
 
-from gguf_profile.model.gguf.header import Entry, Header, HeaderError, damaged
+from gguf_profile.model.gguf.header import Header, HeaderError, TensorEntry, damaged
 from gguf_profile.model.table import Tensor
 
 # Name, elements in a block, and bytes in a block.
@@ -42,7 +42,7 @@ def tensors_of(header: Header, file_bytes: int, file: int) -> list[Tensor]:
     return [tensors[index] for index in range(len(entries))]
 
 
-def _type_and_size(entry: Entry, room: int, alignment: int) -> tuple[str, int]:
+def _type_and_size(entry: TensorEntry, room: int, alignment: int) -> tuple[str, int]:
     """A type that is not known takes all the room up to the next tensor, padding included."""
     elements = math.prod(entry.shape)
     if max(elements, *entry.shape, 0) >> 63:

@@ -12,18 +12,18 @@ from gguf_profile.ops.table import Call, Ops, joined, rows
 from gguf_profile.plan.llama.placement import UNQUANTIZED, Parts
 from gguf_profile.units import MIB
 
-Column = NDArray[np.int64]
+Integers = NDArray[np.int64]
 _ROW_ELEMENTS, _TENSOR_ALIGNMENT = 512, 128
 
 
 class Layout(NamedTuple):
     """`allocation` and `offset` are by part."""
 
-    allocation: Column
-    offset: Column
+    allocation: Integers
+    offset: Integers
     setup: Ops
     """Allocations and memsets."""
-    before: Column | None
+    before: Integers | None
     """The part that each row of `setup` comes just before. None: all come before the first copy."""
 
 
@@ -59,7 +59,7 @@ def lay_out(allocator: str, model: Model, parts: Parts, device: int) -> Layout:
     return Layout(allocation, offset, joined(allocations, fills), before)
 
 
-def _pads(model: Model, parts: Parts, quantized_only: bool) -> Column:
+def _pads(model: Model, parts: Parts, quantized_only: bool) -> Integers:
     """llama.cpp's kernels read rows in runs of 512 elements, so it zeroes what the last row lacks."""
     pads = np.zeros(len(parts.tensor), np.int64)
     for at, index in enumerate(parts.tensor.tolist()):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gguf_profile.ops.table import Call, Ops, joined, rows
-from gguf_profile.plan.steps.allocators import Column
+from gguf_profile.plan.steps.allocators import Integers
 from gguf_profile.plan.steps.transfers import STAGING, cut
 from gguf_profile.units import KIB, MIB
 
@@ -69,7 +69,7 @@ def pipeline(parts: Ops, shape: Shape, read: Call, copy: Call) -> list[Ops]:
     return [joined(_setup(body, shape, copy == Call.COPY_ASYNC), body) for body in bodies]
 
 
-def _reads(copies: Ops, shape: Shape, call: Call) -> tuple[Ops, Column]:
+def _reads(copies: Ops, shape: Shape, call: Call) -> tuple[Ops, Integers]:
     """One read serves all the copies that lie close together in a chunk of a file. Also gives each copy's read."""
     begins = (copies["file"].astype(np.int64) << _FILE_SHIFT) + copies["file_offset"]
     reach = np.maximum.accumulate(begins + copies["bytes"])

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from gguf_profile.errors import UsageError
 from gguf_profile.ops.table import HOST_TENSORS, Call, Ops, blank_rows, fill_rows, inserted, joined, rows
-from gguf_profile.plan.steps.allocators import Column
+from gguf_profile.plan.steps.allocators import Integers
 from gguf_profile.units import MIB, format_size
 
 MAX_OPS_PER_DEVICE = 2_000_000
@@ -17,17 +17,17 @@ DIRECT_BYTES = 64 * MIB
 STAGING = HOST_TENSORS + 1
 _HOST_ALIGNMENT = 32
 
-Step = tuple[Call, dict[str, ArrayLike]]
+PieceCall = tuple[Call, dict[str, ArrayLike]]
 
 
 class Pieces(NamedTuple):
     """Parts cut so that each piece is one copy, and one read of whole blocks."""
 
-    first: Column
+    first: Integers
     """By part: its first piece."""
     copy: dict[str, ArrayLike]
     read: dict[str, ArrayLike]
-    lead: Column
+    lead: Integers
     """How far into what is read the copy begins."""
 
 
@@ -47,7 +47,7 @@ def cut(parts: Ops, chunk: int, block: int, ops_per_piece: int) -> Pieces:
                 "Raise --chunk-size, or take a sample with --max-bytes."
             )
 
-    def spread(column: ArrayLike) -> Column:
+    def spread(column: ArrayLike) -> Integers:
         return np.repeat(column, counts)
 
     first = counts.cumsum() - counts
@@ -70,30 +70,30 @@ def cut(parts: Ops, chunk: int, block: int, ops_per_piece: int) -> Pieces:
     return Pieces(first, copy, read, copy_at - read_at)
 
 
-class Transfer(NamedTuple):
+class TransferRows(NamedTuple):
     ops: Ops
-    first: Column
+    first: Integers
     """By part: its first row."""
     staging_bytes: int
 
 
-def _in_turn(pieces: Pieces, steps: list[Step], staging_bytes: int) -> Transfer:
+def _in_turn(pieces: Pieces, steps: list[PieceCall], staging_bytes: int) -> TransferRows:
     """Each step for the first piece, then each for the second, and so on."""
     table = blank_rows(len(pieces.lead), len(steps))
     for at, (call, columns) in enumerate(steps):
         fill_rows(table[:, at], call, **{"device": pieces.copy["device"]} | columns)
-    return Transfer(table.ravel(), pieces.first * len(steps), staging_bytes)
+    return TransferRows(table.ravel(), pieces.first * len(steps), staging_bytes)
 
 
-def from_mapping(parts: Ops, call: Call, chunk: int) -> Transfer:
+def from_mapping(parts: Ops, call: Call, chunk: int) -> TransferRows:
     pieces = cut(parts, chunk, 1, 1)
     return _in_turn(pieces, [(call, pieces.copy)], 0)
 
 
-def through_heap(parts: Ops, read: Call, call: Call, chunk: int, block: int) -> Transfer:
+def through_heap(parts: Ops, read: Call, call: Call, chunk: int, block: int) -> TransferRows:
     pieces = cut(parts, chunk, block, 4)
     held: dict[str, ArrayLike] = {"buffer": STAGING, "bytes": pieces.read["bytes"]}
-    steps: list[Step] = [
+    steps: list[PieceCall] = [
         (Call.HEAP_ALLOCATE, held),
         (read, pieces.read | held),
         (call, pieces.copy | {"buffer": STAGING, "buffer_offset": pieces.lead}),
@@ -102,7 +102,7 @@ def through_heap(parts: Ops, read: Call, call: Call, chunk: int, block: int) -> 
     return _in_turn(pieces, steps, int(np.max(pieces.read["bytes"])))
 
 
-def through_ring(parts: Ops, read: Call, chunk: int, block: int) -> Transfer:
+def through_ring(parts: Ops, read: Call, chunk: int, block: int) -> TransferRows:
     """The parts stand device by device, and each device has a ring for as long as it is being loaded."""
     pieces = cut(parts, chunk, block, 4)
     devices, firsts = np.unique(parts["device"], return_index=True)
@@ -131,10 +131,10 @@ def through_ring(parts: Ops, read: Call, chunk: int, block: int) -> Transfer:
             edges.append(edge)
             places += [piece * len(steps)] * len(edge)
     first = body.first + np.searchsorted(places, body.first, side="right")
-    return Transfer(inserted(body.ops, places, joined(*edges)), first, body.staging_bytes)
+    return TransferRows(inserted(body.ops, places, joined(*edges)), first, body.staging_bytes)
 
 
-def into_host_buffer(parts: Ops, block: int) -> tuple[Ops, Transfer]:
+def into_host_buffer(parts: Ops, block: int) -> tuple[Ops, TransferRows]:
     """The allocation of pinned memory for the tensors that stay on the host, and their reads."""
     sizes = parts["bytes"] + -parts["bytes"] % _HOST_ALIGNMENT
     parts["device_offset"] = sizes.cumsum() - sizes
@@ -148,4 +148,4 @@ def into_host_buffer(parts: Ops, block: int) -> tuple[Ops, Transfer]:
     ops, first, staging_bytes = through_heap(parts, Call.READ, Call.KEEP, DIRECT_BYTES + -DIRECT_BYTES % block, block)
     wanted = np.isin(ops["call"], (Call.READ, Call.KEEP))
     wanted[first] = wanted[first - 1] = True
-    return pin, Transfer(ops[wanted], wanted.cumsum()[first] - 1, staging_bytes)
+    return pin, TransferRows(ops[wanted], wanted.cumsum()[first] - 1, staging_bytes)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bokeh.models import LayoutDOM
 
-from gguf_profile.analysis.charts.topology import Attachment, Layout
+from gguf_profile.analysis.charts.topology import Attachment, NodeTopology
 from gguf_profile.report.plots.frame import GREY, Frame, Look
 from gguf_profile.system.topology import Link
 from gguf_profile.text import counted, listed, printable
@@ -16,7 +16,7 @@ _ROW_PIXELS = 40
 _NODE_X, _NUMA_X, _DEVICE_X = 0.005, 0.24, 0.44
 
 
-def draw(frame: Frame, layouts: Sequence[Layout], in_ram: bool) -> LayoutDOM:
+def draw(frame: Frame, layouts: Sequence[NodeTopology], in_ram: bool) -> LayoutDOM:
     boxes: list[tuple[float, int, str]] = []
     wires: list[tuple[list[float], list[int]]] = []
     row = 0

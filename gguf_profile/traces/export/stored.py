@@ -12,7 +12,7 @@ PHASES = [phase.name.lower() for phase in Phase]
 NUMBERS = [name for name in OP_VARIABLES if name not in ("kind", "function", "phase")]
 
 
-class Piece(NamedTuple):
+class Stretch(NamedTuple):
     """Consecutive operations of one device in one repeat. Codes are spelled out, and unknown is None."""
 
     repeat: int
@@ -20,7 +20,7 @@ class Piece(NamedTuple):
     columns: dict[str, list[Any]]
 
 
-def pieces(store: Store) -> Iterator[Piece]:
+def pieces(store: Store) -> Iterator[Stretch]:
     """In the order of repeat, device and operation."""
     counts = np.nan_to_num(store.read("op_count")).astype(int)
     spelled = {"kind": KINDS, "phase": PHASES, "function": store.function_names()}
@@ -35,7 +35,7 @@ def pieces(store: Store) -> Iterator[Piece]:
                 for row, count in enumerate(own):
                     values = {name: block[row, : count - op] for name, block in blocks.items()}
                     columns = {name: [names[code] for code in values[name].tolist()] for name, names in spelled.items()}
-                    yield Piece(repeat, first + row, columns | {name: _whole(values[name]) for name in NUMBERS})
+                    yield Stretch(repeat, first + row, columns | {name: _whole(values[name]) for name in NUMBERS})
 
 
 def _whole(values: Any) -> list[int | None]:

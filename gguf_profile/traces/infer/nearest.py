@@ -14,7 +14,7 @@ from gguf_profile.ops import Kind
 from gguf_profile.plan import Node, preview_load
 from gguf_profile.plan.patterns import PATTERNS
 from gguf_profile.plan.preview import DevicePlan
-from gguf_profile.traces.infer.tables import Device
+from gguf_profile.traces.infer.tables import DeviceTable
 
 ALLOCATION_WEIGHT = 0.25
 MOST_STEPS = 8
@@ -30,7 +30,7 @@ class Trial(NamedTuple):
 
 
 class Search:
-    def __init__(self, model: Model, devices: Sequence[Device]) -> None:
+    def __init__(self, model: Model, devices: Sequence[DeviceTable]) -> None:
         self._model = model
         self._sizes = [device.ops["bytes"][device.of_load(Kind.COPY)] for device in devices]
         self._copies = [tally(sizes) for sizes in self._sizes]
@@ -116,7 +116,7 @@ def _blocks(trial: Trial) -> int:
     return len({block for plan in trial.plans for block in plan.contents.whole_blocks + plan.contents.partial_blocks})
 
 
-def allocation_sizes(device: Device) -> Any:
+def allocation_sizes(device: DeviceTable) -> Any:
     """The sizes of those made in the load or filled by it."""
     filled = np.isin(device.ops["allocation"], np.unique(device.ops["allocation"][device.of_load(Kind.COPY)]))
     return device.ops["bytes"][device.of_load(Kind.ALLOC) | (filled & (device.ops["kind"] == Kind.ALLOC))]

@@ -12,7 +12,7 @@ from gguf_profile.ops import Kind
 from gguf_profile.plan.preview import DevicePlan
 from gguf_profile.text import counted, listed
 from gguf_profile.traces.infer.nearest import Search, allocation_sizes, bytes_of, tally
-from gguf_profile.traces.infer.tables import Device
+from gguf_profile.traces.infer.tables import DeviceTable
 from gguf_profile.units import format_size
 
 LEAST_LIKENESS = 0.5
@@ -28,7 +28,7 @@ class Match:
     departures: list[str]
 
 
-def match(model: Model, devices: dict[int, Device]) -> Match:
+def match(model: Model, devices: dict[int, DeviceTable]) -> Match:
     """For one process's devices, by number. Also names the tensors that a pattern's one buffer settles."""
     devices = {number: device for number, device in devices.items() if device.of_load(Kind.COPY).any()}
     if any(np.isnan(device.ops["bytes"][device.of_load(Kind.COPY)]).any() for device in devices.values()):
@@ -43,7 +43,7 @@ def match(model: Model, devices: dict[int, Device]) -> Match:
     return Match(list(devices), nearest.options, nearest.likeness, departures)
 
 
-def _departures(model: Model, device: Device, plan: DevicePlan) -> Iterator[str]:
+def _departures(model: Model, device: DeviceTable, plan: DevicePlan) -> Iterator[str]:
     copies = device.of_load(Kind.COPY)
     sizes, tensors = device.ops["bytes"][copies], device.ops["tensor"][copies]
     yield from _differences("copy", "copies", tally(sizes), tally(plan.copies["bytes"]))
@@ -67,7 +67,7 @@ def _differences(noun: str, plural: str, seen: Counter[int], planned: Counter[in
         yield f"lacks {counted(missing.total(), noun, plural)} ({format_size(bytes_of(missing))}) of the pattern's"
 
 
-def _name_by_place(device: Device, plan: DevicePlan) -> None:
+def _name_by_place(device: DeviceTable, plan: DevicePlan) -> None:
     """In one buffer of the planned size, filled at the planned offsets, each offset belongs to one tensor."""
     rows = np.flatnonzero(device.of_load(Kind.COPY))
     ops = device.ops

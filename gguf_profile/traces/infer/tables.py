@@ -16,7 +16,7 @@ _IDLE = {"load_ns": 0.0, "start_lag_ns": 0.0}
 
 
 @dataclass(frozen=True)
-class Device:
+class DeviceTable:
     """One process on one GPU."""
 
     process: int
@@ -32,7 +32,7 @@ def load_start(ops: Columns) -> int:
     return int(ops["start"][(ops["phase"] == Phase.LOAD).argmax()])
 
 
-def split(number: int, process: Process, ops: Columns, origin_ns: int) -> Iterator[Device]:
+def split(number: int, process: Process, ops: Columns, origin_ns: int) -> Iterator[DeviceTable]:
     """Uses `ops` up. Each column is converted or dropped in turn, so that the table is never held twice."""
     ops.pop("source", None)
     ops["start"] -= origin_ns
@@ -64,7 +64,7 @@ def split(number: int, process: Process, ops: Columns, origin_ns: int) -> Iterat
                 "name": key if str(key).startswith("Agent") else None,
                 "init_ns": np.nansum(before) if np.isfinite(before).any() else None,
             }
-            yield Device(number, variables | process.gpu_facts.get(key, {}), facts.get(key, _IDLE), own)
+            yield DeviceTable(number, variables | process.gpu_facts.get(key, {}), facts.get(key, _IDLE), own)
 
 
 def _known(column: NDArray[Any], dtype: str) -> NDArray[Any]:

@@ -8,7 +8,7 @@ from gguf_profile.model import Model
 from gguf_profile.replay.files import Files
 
 
-class Loader:
+class Holdings:
     """The open files, mappings, host buffers and device memory of one pass."""
 
     def __init__(self, model: Model, devices: Mapping[int, Device]) -> None:
