@@ -125,7 +125,8 @@ def main():
             costs = {cause: cold_seconds(report) - cold_seconds(bench.report(case, cause)) for cause in case.causes}
             alone = costs | ({"pipe": costs["pipe"] - costs["latency"]} if "pipe" in costs else {})
             largest, bottleneck = max(alone, key=alone.get), report["bottleneck"]
-            gain = (bottleneck["finding"] or {}).get("seconds") or bottleneck["part"]["gain_seconds"]
+            finding = bottleneck["finding"]
+            gain = finding["steps"][0]["seconds"] if finding else bottleneck["part"]["gain_seconds"]
             named.append(bottleneck["part"]["cause"] == PARTS[largest])
             errors.append(gain / costs[largest] - 1)
             measured = ", ".join(f"{cause} {seconds:.2f} s" for cause, seconds in alone.items())

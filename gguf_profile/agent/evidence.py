@@ -21,21 +21,27 @@ def disk_of(model: Model) -> str:
     return f"{os.major(device)}:{os.minor(device)}"
 
 
+def _read_ahead_path(disk: str) -> str:
+    """A disk goes by its name, which outlasts a boot. A partition takes its disk's."""
+    block = topology.system_path(f"sys/dev/block/{disk}").resolve()
+    for folder in (block, block.parent):
+        if (folder / "queue").is_dir():
+            return f"sys/block/{folder.name}/queue/read_ahead_kb"
+    return f"sys/class/bdi/{disk}/read_ahead_kb"
+
+
 def setting_facts(model: Model) -> dict[str, Any]:
     """Device variables of the store that hold for a whole run."""
     statuses = [file.path.stat() for file in model.files]
-    disk = disk_of(model)
-    # A partition has no entry of its own, and takes its disk's.
-    places = (f"sys/class/bdi/{disk}", f"sys/dev/block/{disk}/../bdi")
-    kibibytes = next(
-        filter(None, (topology.read_text(topology.system_path(p) / "read_ahead_kb") for p in places)), None
-    )
+    path = _read_ahead_path(disk_of(model))
+    kibibytes = topology.read_text(topology.system_path(path))
     return {
         "cgroup_limit_bytes": cgroup_limit(),
         "cpu_quota": cpu_quota(),
         "numa_balancing": numa_balancing(),
         "filesystem": filesystem(model.path),
         "read_ahead_bytes": int(kibibytes) * 1024 if kibibytes else None,
+        "read_ahead_path": f"/{path}" if kibibytes else None,
         "model_disk_bytes": sum(status.st_blocks for status in statuses) * 512,
     }
 

@@ -68,6 +68,7 @@ class Tuning:
     passes: int
     options: dict[str, Any]
     results: list[Result]
+    llama_flags: str | None
 
 
 class _StoredTrials:
@@ -155,7 +156,9 @@ def summarize_tuning(store: Store) -> Tuning | None:
         return None
     trials = _StoredTrials(store)
     results = [_result(trials, cache, numbers) for cache, numbers in about["winners"].items()]
-    return Tuning(len(trials.table["stage"]), len(trials.cells.passes), about["options"], results)
+    return Tuning(
+        len(trials.table["stage"]), len(trials.cells.passes), about["options"], results, store.info.llama_flags
+    )
 
 
 def _result(trials: _StoredTrials, cache: str, numbers: Mapping[str, Any]) -> Result:

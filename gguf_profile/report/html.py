@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from gguf_profile.analysis import Summary
 from gguf_profile.analysis.charts.collect import Charts
+from gguf_profile.analysis.findings import describe_step
 from gguf_profile.errors import ProfileError
 from gguf_profile.paths import local_path, replacing
 from gguf_profile.report import terminal, tuning
@@ -66,7 +67,10 @@ def fragment(summary: Summary) -> str:
 
 def _fill(template: str, summary: Summary, **more: Any) -> str:
     subject, *warnings = terminal.heading(summary)
-    findings = [(finding, terminal.finding_stake(finding)) for finding in summary.findings]
+    findings = [
+        (finding, terminal.finding_stake(finding), list(map(describe_step, finding.steps)))
+        for finding in summary.findings
+    ]
     lines = terminal.render(summary, _WIDTH, everything=not summary.findings[terminal.MAX_ROWS :]).splitlines()
     results = summary.tuning and summary.tuning.results
     headline, *further = tuning.verdicts(summary.tuning) if summary.tuning and results else [summary.verdict]

@@ -13,6 +13,7 @@ from gguf_profile.text import printable
 
 T = TypeVar("T")
 UNKNOWN = "?"
+_COMMAND = re.compile(r"`[^`]*`")
 _BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:[nµm]?s|[KMGT]iB|GB/s)\b)")
 
 
@@ -30,8 +31,8 @@ def table(align: str, rows: Iterable[Sequence[object]]) -> list[str]:
 
 
 def paragraph(text: str, width: int) -> list[str]:
-    """A number stays on the line of its unit."""
-    bound = _BEFORE_UNIT.sub("\0", printable(text))
+    """A number stays on the line of its unit, and a command in backticks on one line, so that it can be pasted."""
+    bound = _COMMAND.sub(lambda found: found[0].replace(" ", "\0"), _BEFORE_UNIT.sub("\0", printable(text)))
     lines = textwrap.wrap(bound, width, break_long_words=False, break_on_hyphens=False)
     return [line.replace("\0", " ") for line in lines]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from gguf_profile.analysis import Summary
-from gguf_profile.analysis.findings import Finding
+from gguf_profile.analysis.findings import Finding, describe_step
 from gguf_profile.analysis.stats import Percentiles, Spread
 from gguf_profile.analysis.tables.devices import DeviceRow, NodeRow
 from gguf_profile.analysis.tables.loads import Load
@@ -253,9 +253,13 @@ def _findings(summary: Summary, width: int, everything: bool) -> list[str]:
     ]
     for finding in shown_findings:
         stake = f", {finding_stake(finding)}".removesuffix(", ")
-        advice = f" Next: {finding.advice}." if everything or finding.advice not in summary.verdict else ""
-        first, *rest = paragraph(f"[{finding.id}{stake}] {finding.message}{advice}", width - 2)
+        first, *rest = paragraph(f"[{finding.id}{stake}] {finding.message}", width - 2)
         lines += [f"* {first}", *(f"  {line}" for line in rest)]
+        for rank, step in enumerate(finding.steps):
+            # The verdict has the best step of its finding. The others of later findings would not fit the screen.
+            if everything or (step.text not in summary.verdict and (rank == 0 or finding is summary.findings[0])):
+                text = f"{'Or' if rank else 'Next'}: {describe_step(step)}."
+                lines += [f"  {line}" for line in paragraph(text, width - 2)]
     if more := list(dict.fromkeys(finding.id for finding in summary.findings if finding not in shown_findings)):
         lines += paragraph(f"* Also, in `report --all`: {', '.join(more)}.", width)
     return lines

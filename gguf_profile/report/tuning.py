@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from gguf_profile.analysis import Summary
-from gguf_profile.analysis.findings.advice import LOAD_MODE_FLAGS
 from gguf_profile.analysis.tuning import Entry, Result, Tuning
+from gguf_profile.plan.advice import load_mode_flags
 from gguf_profile.report.layout import paragraph, sections, shown, table
 from gguf_profile.text import counted, printable
 from gguf_profile.units import KIB, format_seconds, format_size, three_digits
@@ -67,33 +67,33 @@ def _verdict(result: Result) -> str:
     return f"Fastest {result.cache}: {flags}; {standing}."
 
 
-def _change(entry: Entry) -> str:
+def _change(entry: Entry, style: str | None) -> str:
     """What to do to llama.cpp's command line."""
     variable = entry.knobs.get("environment")
-    return f"set {variable}" if variable else f"add {LOAD_MODE_FLAGS[entry.knobs['load_mode']]}"
+    return f"set {variable}" if variable else f"add {load_mode_flags(style)[entry.knobs['load_mode']]}"
 
 
-def _advice(result: Result) -> str:
+def _advice(result: Result, style: str | None) -> str:
     if len(result.llama_cpp) < 2:
         return "its options were not ranked."
     fastest = result.llama_cpp[0]
     if choice := result.llama_cpp_choice:
         others = [flags_of(entry.knobs) for entry in [fastest, *result.llama_cpp_ties] if entry is not choice]
         ties = f" The noise does not part it from {' or '.join(others)}." if others else ""
-        return f"{_change(choice)}, {_gain(choice)} as fast{' on a sample' * bool(choice.sample_bytes)}.{ties}"
+        return f"{_change(choice, style)}, {_gain(choice)} as fast{' on a sample' * bool(choice.sample_bytes)}.{ties}"
     if fastest.speedup:
         doubt = "the noise could explain that" if fastest.low else "there were too few passes to trust that"
         found = f"{flags_of(fastest.knobs)} measured {_gain(fastest)} as fast as the default, but {doubt}."
         if fastest.speedup < _WORTH_A_LOOK:
             return f"keep the default. {found}"
-        return f"undecided. {found} Raise --budget, or {_change(fastest)} and time it."
+        return f"undecided. {found} Raise --budget, or {_change(fastest, style)} and time it."
     if any(entry.speedup and entry.low is None for entry in result.llama_cpp):
         return "keep the default: nothing measured faster, though in too few passes to be sure."
     return "keep the default: nothing measured faster."
 
 
 def verdicts(tuning: Tuning) -> list[str]:
-    advice = [f"For llama.cpp, {result.cache}: {_advice(result)}" for result in tuning.results]
+    advice = [f"For llama.cpp, {result.cache}: {_advice(result, tuning.llama_flags)}" for result in tuning.results]
     return [*map(_verdict, tuning.results), *advice]
 
 

@@ -99,6 +99,8 @@ class RunInfo:
     """Those that return before the data of their copy has moved."""
     config: dict[str, Any] = field(default_factory=dict)
     """To be shown and compared. What it meant for the load is in `method`."""
+    llama_flags: str | None = None
+    """Which spelling of its flags the user's llama.cpp takes, where that is known."""
     environment: dict[str, dict[str, str]] = field(default_factory=dict)
     disturbances: dict[str, list[str]] = field(default_factory=dict)
     trace: dict[str, Any] | None = None

@@ -126,6 +126,7 @@ DEVICE_VARIABLES = {
     "whole_file_bytes": _number("the distinct bytes of the model that its node would read for that"),
     "filesystem": _text("the type of the model's filesystem"),
     "read_ahead_bytes": _number("the kernel's read-ahead for it"),
+    "read_ahead_path": _text("the file that sets it"),
     "model_disk_bytes": _number("the space that the model's files take on it"),
     "runtime_version": _text("the version of HIP, or of the CUDA driver"),
     "init_ns": _number("runtime initialisation, which no pass includes"),

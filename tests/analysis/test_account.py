@@ -208,6 +208,7 @@ def test_parts_sum_to_the_pass_and_nothing_exceeds_it(tmp_path_factory, loads, c
         assert sum(part.seconds for part in account.parts) == pytest.approx(lasted[account.cache])
         assert all(0 <= part.gain_seconds <= part.seconds * (1 + 1e-9) for part in account.parts)
     assert all(finding.seconds <= lasted[finding.cache] for finding in summary.findings if finding.seconds)
+    assert all((step.seconds or 0) <= (one.seconds or 0) for one in summary.findings for step in one.steps)
     assert all(0 < one.bound.share <= 1 for one in (*summary.passes, *summary.loads) if one.bound)
     for device, *own in zip(summary.devices, loads[:2], loads[2:], strict=True):
         for (cache, timing), load in zip(device.loads.items(), own, strict=True):

@@ -63,8 +63,10 @@ def test_rate_decay(findings):
 
 def test_serial_devices(findings):
     loads = [Load(0.3, lag=0.3 * device, bytes=GB / 3) for device in range(3)]
-    found = findings([("warm", loads)], {"link": 10 / 9}, pattern="llama.cpp")
+    found = findings([("warm", loads)], {"link": 10 / 9}, schedule="serial")
     assert found["serial-devices"].seconds == pytest.approx(0.6)
+    no_flag = findings([("warm", loads)], {"link": 10 / 9}, pattern="llama.cpp")
+    assert [(one.id, one.seconds) for one in no_flag.values()][1:] == [("serial-devices", None)]
 
 
 def test_noisy(findings):
@@ -132,7 +134,7 @@ def test_what_binds_a_cold_load(findings, ceilings, expected):
 
 
 def test_without_ceilings_it_says_what_would_tell_the_causes_apart(findings):
-    assert "--pattern pipelined --cache cold" in findings(usual(Load(2), Load()), None)["storage-bound"].advice
+    assert "a run with its ceilings" in findings(usual(Load(2), Load()), None)["storage-bound"].steps[-1].text
 
 
 def test_healthy_fleets_accuse_no_device(tmp_path):

@@ -38,7 +38,7 @@ def test_pageable_memory_on_a_degraded_link_from_a_remote_numa_node(cli, standin
     env = standin.env(1, link=1000, faults=f"delay {COPY} 0 0 2000; rate {COPY} 0 0 100")
     report = cli("run", large.path, "--cache", "warm", "--ceilings", "--json", env=env).json
     assert {"link-degraded", "numa-remote", "small-copies"} < by_id(report).keys()
-    for words in ("The load onto stand-in devices takes", "not pinned", "Next: stage through pinned", "estimated gain"):
+    for words in ("The load onto stand-in devices takes", "not pinned", "copy from pinned buffers", "estimated gain"):
         assert words in report["verdict"]
     assert 0.002 < report["fits"][0]["latency_seconds"] < 0.004
 

@@ -6,11 +6,22 @@ from dataclasses import replace
 import numpy as np
 
 from gguf_profile.analysis.findings import calls, cpus, links, reading, trust, uneven
-from gguf_profile.analysis.findings.case import Case, Finding
-from gguf_profile.analysis.findings.verdict import Bottleneck, find_bottleneck, no_verdict, verdict
+from gguf_profile.analysis.findings.case import Case, Finding, NextStep
+from gguf_profile.analysis.findings.verdict import Bottleneck, describe_step, find_bottleneck, no_verdict, verdict
 from gguf_profile.analysis.stats import finite_or_none
 
-__all__ = ["Bottleneck", "Case", "Finding", "diagnose", "find_bottleneck", "no_verdict", "ranked", "verdict"]
+__all__ = [
+    "Bottleneck",
+    "Case",
+    "Finding",
+    "NextStep",
+    "describe_step",
+    "diagnose",
+    "find_bottleneck",
+    "no_verdict",
+    "ranked",
+    "verdict",
+]
 
 # Of those that explain the same part of the account, the verdict takes the first, so the particular come first.
 _CHECKS = (
@@ -46,10 +57,14 @@ def diagnose(cases: Sequence[Case]) -> list[Finding]:
             key = (finding.id, finding.cause, *finding.devices)
             if key not in found or (finding.seconds and not found[key].seconds):
                 found[key] = finding
-    return [
-        replace(one, evidence={name: finite_or_none(value) for name, value in one.evidence.items()})
-        for one in found.values()
-    ]
+    return [_finished(finding) for finding in found.values()]
+
+
+def _finished(finding: Finding) -> Finding:
+    steps = finding.steps or [NextStep(finding.advice, finding.seconds, finding.gain)]
+    steps = sorted(steps, key=lambda step: -(step.seconds or 0))
+    evidence = {name: finite_or_none(value) for name, value in finding.evidence.items()}
+    return replace(finding, advice=steps[0].text, steps=steps, evidence=evidence)
 
 
 def ranked(findings: Sequence[Finding], bottleneck: Bottleneck | None) -> list[Finding]:

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gguf_profile.analysis.account import Cause
-from gguf_profile.analysis.findings.advice import LOAD_MODE_FLAGS
-from gguf_profile.analysis.findings.case import Case, Finding
+from gguf_profile.analysis.findings.case import Case, Claim, Finding
 from gguf_profile.analysis.tables.overlap import took_turns
 from gguf_profile.ops import Kind
 from gguf_profile.text import counted
@@ -25,14 +24,10 @@ def small_copies(case: Case) -> Iterator[Finding]:
         return
     count, chunk = _total(case, "count", Kind.COPY), case.method.chunk_bytes
     mean_bytes, each = _total(case, "bytes", Kind.COPY) / count, case.account.part(Cause.CALLS).seconds / count
-    if chunk and chunk < 4 * MIB and mean_bytes > chunk / 2:
-        advice = "copy in larger pieces: `--chunk-size 32MiB`"
-    elif case.cells.method.queues_copies and case.llama:
-        advice = f"copy each tensor whole, with {LOAD_MODE_FLAGS['mmap']}"
-    elif case.cells.method.queues_copies:
-        advice = "look for a slow runtime or driver, since these calls only queue their data"
-    else:
-        advice = "queue the copies without waiting for each, as `--pattern pipelined` does"
+    cut_small = chunk and chunk < 4 * MIB and mean_bytes > chunk / 2
+    advice = case.spelled(
+        case.advice.fewer_copies if cut_small or case.method.queues_copies else case.advice.fewer_waits
+    )
     yield Finding(
         "small-copies",
         [],
@@ -54,12 +49,7 @@ def slow_pinning(case: Case) -> Iterator[Finding]:
     seconds, size = pinning_seconds(case), _total(case, "bytes", Kind.PIN)
     if not (case.cells.on_gpus and (claim := case.claim(Cause.PINNING, most=seconds)).seconds):
         return
-    if case.llama:
-        advice = f"load from the mapping, which needs no pinned buffers: {LOAD_MODE_FLAGS['mmap']}"
-    elif case.cells.imported:
-        advice = "pin a small ring of buffers once, and reuse it"
-    else:
-        advice = "pin less, with a smaller `--chunk-size` or fewer `--threads`; or nothing, with `--staging heap`"
+    advice = case.spelled(case.advice.less_pinning)
     yield Finding(
         "slow-pinning",
         [],
@@ -83,9 +73,9 @@ def alloc_bound(case: Case) -> Iterator[Finding]:
         case.singled_out(flagged),
         f"{counted(int(count), 'allocation')}{case.on(flagged)} took {format_seconds(seconds)}, "
         f"{seconds / case.account.seconds:.0%} of the load.",
-        "allocate one buffer for each device, as `--pattern llama.cpp` does"
+        case.advice.fewer_allocations
         if count > _FEW_ALLOCATIONS * len(case.worker)
-        else "keep the process alive between loads, since the driver is slow to hand out memory; and check dmesg",
+        else "keep the server running between loads, since the driver is slow to hand out memory; and check dmesg",
         "allocating device memory",
         *claim,
         evidence={"allocations": count, "seconds": seconds},
@@ -109,10 +99,8 @@ def serial_devices(case: Case) -> Iterator[Finding]:
             f"One {'thread' if one_thread else 'process'} fed {len(devices)} {'GPUs' if cells.on_gpus else 'devices'} "
             f"in turn, with no overlap: their copies took {format_seconds(total)} in all, and the longest share "
             f"{format_seconds(longest)}.",
-            "in a loader of your own, feed each device from its own thread, which "
-            + ("`run --like` with `--schedule together`" if cells.imported else "`--schedule together`")
-            + " times",
+            case.advice.parallel_devices or "no flag changes that, so put the largest share on the fastest link",
             "loading the devices one after another",
-            *claim._replace(part=Cause.LINK),
+            *(claim._replace(part=Cause.LINK) if case.advice.parallel_devices else Claim(claim.cache)),
             evidence={"devices": len(devices), "total_seconds": total, "longest_seconds": longest},
         )

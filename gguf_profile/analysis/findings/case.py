@@ -16,10 +16,20 @@ from gguf_profile.analysis.tables.loads import Load
 from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.analysis.tables.stragglers import Straggler, crowded_nodes
 from gguf_profile.ops import Kind
+from gguf_profile.plan.advice import Advice, advice_for, load_mode_flags
 from gguf_profile.store import Method, RunInfo
 
 TRIVIAL_SHARE, TRIVIAL_SECONDS = 0.1, 0.005
 """Less than this much of a load, or than this long, is not worth a finding."""
+
+
+@dataclass(frozen=True)
+class NextStep:
+    """Something that the user can do to their own server or machine, and what it could save."""
+
+    text: str
+    seconds: float | None = None
+    gain: str | None = "estimated"
 
 
 @dataclass(frozen=True)
@@ -30,16 +40,19 @@ class Finding:
     devices: list[int]
     message: str
     advice: str
+    """The first of `steps`."""
     cause: str
     """What limits the load, as it completes "limited by …"."""
     cache: str | None = None
     part: Cause | None = None
     """The part of the account that it explains, in the load of kind `cache`."""
     seconds: float | None = None
-    """What following the advice could save there."""
+    """What removing its cause could save there."""
     gain: str | None = "estimated"
     """Whether that was "measured" or "estimated". None: the advice saves no time."""
     evidence: dict[str, float | None] = field(default_factory=dict)
+    steps: list[NextStep] = field(default_factory=list)
+    """The best first. A check that leaves it empty has `advice` for its only one."""
 
 
 class Claim(NamedTuple):
@@ -69,9 +82,12 @@ class Case:
         return self.cells.method
 
     @property
-    def llama(self) -> bool:
-        """Whether advice should speak in llama.cpp's flags."""
-        return self.method.loader == "llama.cpp"
+    def advice(self) -> Advice:
+        return advice_for(self.method.loader)
+
+    def spelled(self, advice: str) -> str:
+        """With llama.cpp's flags as the user's build takes them."""
+        return advice.format_map(load_mode_flags(self.info.llama_flags))
 
     @property
     def load(self) -> Load:

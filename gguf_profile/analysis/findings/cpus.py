@@ -23,12 +23,14 @@ def cpu_wait(case: Case) -> Iterator[Finding]:
         advice = f"raise the CPU limit of the container or job to {min(cores, threads + 1)}"
     elif threads > cores > 0:
         why, cause = f"{counted(threads, 'thread')} shared {counted(cores, 'core')}", "too few cores"
-        advice = "give it more cores"
+        advice = "give the server more cores"
         if case.crowded[device]:
-            advice = "give each device a core, or time them one by one with `--schedule solo`"
+            advice = (
+                "give the server a core for each GPU (`--schedule solo` times each device with the cores to itself)"
+            )
     else:
         why, cause = "other work was using them", "other work on the CPUs"
-        advice = "stop that work, or give the load CPUs of its own"
+        advice = "stop that work, or give the server CPUs of its own"
     host = cells.hosts[cells.node_of_device[device]]
     yield Finding(
         "cpu-wait",

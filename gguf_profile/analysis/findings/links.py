@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from gguf_profile.analysis.account import Cause
-from gguf_profile.analysis.findings.advice import LOAD_MODE_FLAGS
 from gguf_profile.analysis.findings.calls import pinning_seconds
-from gguf_profile.analysis.findings.case import Case, Finding
+from gguf_profile.analysis.findings.case import Case, Finding, NextStep
 from gguf_profile.analysis.stats import finite_or_none
 from gguf_profile.analysis.tables.links import device_links
+from gguf_profile.devices.pinning import ALWAYS_STAGE, can_always_stage
 from gguf_profile.system.topology import card_of
 from gguf_profile.text import parse_spans
 from gguf_profile.units import format_size, three_digits
@@ -31,18 +31,22 @@ def pageable_slow(case: Case) -> Iterator[Finding]:
     in_copies, pinned = case.account.part(Cause.PINNING).seconds - pinning_seconds(case), _pinned_gb_per_s(case)
     if not (pinned and (claim := case.claim(Cause.PINNING, most=in_copies)).seconds):
         return
-    how = f"with {LOAD_MODE_FLAGS['none']}" if case.llama else "as `--pattern pipelined` does"
     size = float(case.cells.copied_bytes[case.worker].sum()) / 1e9
     pageable = size / (in_copies + size / pinned)
     source = "the mapped file" if case.method.source == "mmap" else "ordinary memory"
+    advice = case.spelled(case.advice.pinned_staging)
+    steps = [NextStep(advice, claim.seconds)]
+    if can_always_stage(case.info.backend or "", case.cells.of_devices("runtime_version")[case.account.devices[0]]):
+        steps.append(NextStep(f"start the server with `{ALWAYS_STAGE}`, whose gain `gguf-profile tune` measures"))
     yield Finding(
         "pageable-slow",
         [],
         f"Copies from {source} move {three_digits(pageable)} GB/s, and from pinned memory {three_digits(pinned)}.",
-        f"stage through pinned buffers, {how}",
+        advice,
         "copying from memory that is not pinned",
         *claim,
         evidence={"pageable_gb_per_s": pageable, "pinned_gb_per_s": pinned},
+        steps=steps,
     )
 
 
@@ -52,7 +56,7 @@ def link_bound(case: Case) -> Iterator[Finding]:
         return
     size = float(case.cells.copied_bytes[case.worker].sum())
     replicas = case.method.replicas and case.cells.device_count > 1
-    fewer = "split the model among the GPUs with `--split-mode layer`" if replicas else "use a smaller quantization"
+    fewer = "split the model among the GPUs and give none a whole copy" if replicas else "use a smaller quantization"
     yield Finding(
         "link-bound",
         [],
@@ -117,9 +121,10 @@ def numa_remote(case: Case) -> Iterator[Finding]:
         "numa-remote",
         devices,
         message,
-        "feed each GPU from its own NUMA node, which `--schedule together` times"
+        "run one server for each NUMA node's GPUs, under `numactl --cpunodebind=N`"
         if case.cells.serial
-        else "give the job CPUs on the GPU's NUMA node (taskset, or Slurm's --gres-flags=enforce-binding)",
+        else "give the server CPUs on the GPU's NUMA node "
+        "(`numactl --cpunodebind=N`, or Slurm's --gres-flags=enforce-binding)",
         "copies that cross between CPU sockets",
         *claim,
         evidence={"remote_gb_per_s": finite_or_none(np.median(rate[remote])), "local_gb_per_s": local},
@@ -145,7 +150,7 @@ def contention(case: Case) -> Iterator[Finding]:
             case.singled_out(slowed),
             f"Pinned copies{case.on(slowed)} move {three_digits(apart)} GB/s to one GPU alone, and "
             f"{three_digits(at_once)} to each when all of a node's copy at once.",
-            "spread the GPUs over PCIe switches and sockets; `--schedule solo` times each without the others",
+            "spread the GPUs over PCIe switches and sockets, or start their servers one after another",
             "a path that the GPUs share",
             *claim,
             evidence={"alone_gb_per_s": apart, "together_gb_per_s": at_once},

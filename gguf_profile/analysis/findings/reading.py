@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from gguf_profile.analysis.account import Cause
-from gguf_profile.analysis.findings.advice import LOAD_MODE_FLAGS
-from gguf_profile.analysis.findings.case import Case, Finding
+from gguf_profile.analysis.findings.case import Case, Finding, NextStep
+from gguf_profile.analysis.findings.reading_steps import faster_reading, keeping_cached
 from gguf_profile.analysis.stats import finite_or_none
 from gguf_profile.analysis.tables.ceilings import storage_rates
 from gguf_profile.text import listed
-from gguf_profile.units import MIB, format_seconds, format_size, three_digits
+from gguf_profile.units import format_seconds, format_size, three_digits
 
 _SHARED = 0.6
 
@@ -46,11 +46,6 @@ def storage_bound(case: Case) -> Iterator[Finding]:
     if claim.part != Cause.STORAGE:
         return
     (rate, ceiling), saved = _rates(case), _saved_when_cached(case)
-    if case.bypasses_cache:
-        cached = LOAD_MODE_FLAGS["mmap"] if case.llama else "`--source buffered`"
-        advice = f"put the model on faster storage; or let later loads come from the page cache, with {cached}"
-    else:
-        advice = "keep the model in the page cache between loads (`vmtouch -l`), or put it on faster storage"
     if rate and ceiling:
         message = f"{_reads(case, rate)}, {rate / ceiling:.0%} of the {three_digits(ceiling)} GB/s that it gives."
     else:
@@ -58,16 +53,24 @@ def storage_bound(case: Case) -> Iterator[Finding]:
             f"{_reads(case, rate)}{' and' if rate else ''} spends "
             f"{format_seconds(account.part(Cause.STORAGE).seconds)} on reading. The storage's own rate is unknown."
         )
-        advice += "; `--pattern pipelined --cache cold` tells slow storage from a slow way of reading"
     measured = saved is not None and case.matters(saved, account.seconds)
+    cached = f"{case.spelled(case.advice.cached_reads)}, so that later loads come from RAM"
+    best = NextStep(cached if case.bypasses_cache else keeping_cached(case), claim.seconds)
+    if measured:
+        best = NextStep(best.text, saved, "measured")
+    faster = min(account.part(Cause.STORAGE).gain_seconds, best.seconds or 0)
+    steps = [best, NextStep("put the model on faster storage", faster)]
+    if not ceiling:
+        steps.append(NextStep("find out whether `gguf-profile prefetch` would help, by a run with its ceilings"))
     yield Finding(
         "storage-bound",
         [],
         message,
-        advice,
+        best.text,
         "the storage" if ceiling else "reading the file",
-        *(claim._replace(seconds=saved) if measured else claim),
-        gain="measured" if measured else "estimated",
+        *claim._replace(seconds=best.seconds),
+        gain=best.gain,
+        steps=steps,
         evidence={"file_gb_per_s": rate, "storage_gb_per_s": ceiling},
     )
 
@@ -85,21 +88,15 @@ def slow_reading(case: Case) -> Iterator[Finding]:
         message += " The mapping is filled by page faults"
         message += f", {faults:,.0f} of them major" if faults else ""
         message += f", with {format_size(ahead)} of read-ahead." if ahead is not None else "."
-    if case.llama and mapped:
-        advice = f"read with direct I/O, with {LOAD_MODE_FLAGS['dio']}"
-    elif case.llama or cells["lane_count"][case.worker].max() > 1:
-        advice = "let `gguf-profile tune` search for a way of reading that suits this storage"
-    else:
-        advice = "read ahead of the copies with several threads, as `--pattern pipelined` does"
-    if not case.bypasses_cache and cells["source"][case.worker[0]] != "direct" and ahead is not None and ahead < MIB:
-        advice += "; or raise the filesystem's read_ahead_kb to 4096"
+    steps = faster_reading(case)
     yield Finding(
         "page-faults" if mapped else "slow-reads",
         [],
         message,
-        advice,
+        steps[0].text,
         "reading the file through page faults" if mapped else "the way that the file is read",
         *claim,
+        steps=steps,
         evidence={
             "file_gb_per_s": rate,
             "storage_gb_per_s": ceiling,
@@ -123,7 +120,8 @@ def shared_storage(case: Case) -> Iterator[Finding]:
             [],
             f"A node reads {three_digits(alone)} GB/s from {_filesystem(case)} alone, and {three_digits(together)} "
             f"when all {len(case.cells.hosts)} read at once.",
-            "copy the model to each node's own disk, or stagger the loads, which `--schedule by-node` times",
+            "copy the model to each node's own disk, or start the servers one after another "
+            "(`--schedule by-node` times that)",
             "storage that the nodes share",
             *claim,
             evidence={"alone_gb_per_s": alone, "together_gb_per_s": together},

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from gguf_profile.analysis.account import Cause
-from gguf_profile.analysis.findings.advice import LOAD_MODE_FLAGS
 from gguf_profile.analysis.findings.case import Case, Finding
 from gguf_profile.ops import Kind
 from gguf_profile.store.schema import PARTS
@@ -28,7 +27,7 @@ def straggler(case: Case) -> Iterator[Finding]:
         if not found.whole_node and (case.cells.serial or case.method.schedule == "solo"):
             advice = "check the card, its slot and its riser, since it is slow with no other device loading"
         elif not found.whole_node:
-            advice = "run `--schedule solo`: if it is slow alone too, check the card, its slot and its riser"
+            advice = "check the card, its slot and its riser (`--schedule solo` shows whether it is slow alone too)"
         elif found.cache == "warm":
             advice = f"look for other jobs, CPU throttling or missing memory on {found.host}"
         else:
@@ -104,7 +103,7 @@ def rate_decay(case: Case) -> Iterator[Finding]:
     course = np.median(parts[cells.of_group(group) & (cells.device == worst)], axis=0)
     fast_parts = 1 + int(np.flatnonzero(np.r_[True, course <= _DECAY * before[worst]]).max())
     rates = {"early_gb_per_s": part_bytes / before[worst] / 1e9, "late_gb_per_s": part_bytes / after[worst] / 1e9}
-    direct = LOAD_MODE_FLAGS["dio"] if case.llama else "`--pattern pipelined --source direct`"
+    direct = None if case.bypasses_cache else case.advice.direct_reads
     yield Finding(
         "rate-decay",
         case.singled_out(decayed),
@@ -112,7 +111,7 @@ def rate_decay(case: Case) -> Iterator[Finding]:
         f"{three_digits(rates['early_gb_per_s'])} to {three_digits(rates['late_gb_per_s'])} GB/s after about "
         f"{format_size(fast_parts * part_bytes)}.",
         "check for RAM running short, a disk's burst allowance running out, or a limit on pinned pages"
-        + ("" if case.bypasses_cache else f"; {direct} takes the page cache out of it"),
+        + (f"; or {case.spelled(direct)}, which needs no page cache" if direct else ""),
         "a rate that falls as the load goes on",
         *case.claim_for(np.flatnonzero(decayed).tolist(), *_MOVING, most=float(stake[worst])),
         evidence={**rates, "after_bytes": fast_parts * part_bytes},

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gguf_profile.analysis.account import Cause, Part
-from gguf_profile.analysis.findings.case import Case, Finding
+from gguf_profile.analysis.findings.case import Case, Finding, NextStep
 from gguf_profile.analysis.findings.trust import SPARSE
 from gguf_profile.analysis.tables.pass_table import PassTable
 from gguf_profile.units import format_seconds, format_size
@@ -83,8 +83,15 @@ def _state(case: Case, group: str) -> str:
 
 
 def _next_step(finding: Finding) -> str:
-    bound = "" if finding.gain == "measured" else "up to "
-    return f"Next: {finding.advice} ({finding.gain} gain: {bound}{format_seconds(finding.seconds or 0)})."
+    return f"Next: {describe_step(finding.steps[0])}."
+
+
+def describe_step(step: NextStep) -> str:
+    if not step.seconds:
+        return step.text
+    return (
+        f"{step.text} ({step.gain} gain: {'' if step.gain == 'measured' else 'up to '}{format_seconds(step.seconds)})"
+    )
 
 
 def _no_cold_load(case: Case) -> str:
