@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import secrets
 import shutil
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -36,7 +35,15 @@ from gguf_profile.store.schema import (
     Variable,
 )
 from gguf_profile.store.summarize import summarize
-from gguf_profile.store.zarr_internals import arrays_of, count_chunks, default_settings, dimensions_of, together
+from gguf_profile.store.zarr_internals import (
+    arrays_of,
+    count_chunks,
+    default_settings,
+    dimensions_of,
+    read_members,
+    together,
+    write_root,
+)
 from gguf_profile.surroundings import explain
 from gguf_profile.text import printable, suggestion
 
@@ -56,6 +63,7 @@ class Writer:
         self._output = output
         self._devices = len(devices["host"])
         self._repeats = self._ops = 0
+        self._attributes = {"format": FORMAT, "format_version": FORMAT_VERSION} | self.info.to_attributes()
         self._root = self.path.with_name(f".{secrets.token_hex(8)}.zarr")
         try:
             with self._writing():
@@ -68,8 +76,7 @@ class Writer:
             self._arrays = arrays_of(zarr.open_group(self.path, mode="r+"))
 
     def _create(self, devices: Mapping[str, Column], functions: Sequence[str], ops: int) -> None:
-        header = {"format": FORMAT, "format_version": FORMAT_VERSION}
-        zarr.create_group(self._root, attributes=header | self.info.to_attributes())
+        zarr.create_group(self._root)
         zarr.create_group(self._root, path="summary")
         count = self._devices
         codes = {"kind": KINDS, "phase": [phase.name.lower() for phase in Phase], "function": ["padding", *functions]}
@@ -203,8 +210,10 @@ class Writer:
         self._set(self.info.to_attributes())
 
     def _set(self, attributes: dict[str, Any]) -> None:
+        """The members stay as last committed, so a pass that failed halfway is not shown."""
         with self._writing():
-            zarr.open_group(self._root, mode="r+").update_attributes(attributes)
+            write_root(self._root, self._attributes | attributes, self._members)
+        self._attributes |= attributes
 
     def finish(self) -> Path:
         """Mark the store complete, and move it to its final place."""
@@ -219,13 +228,14 @@ class Writer:
         return not self._repeats
 
     def _commit(self) -> None:
-        zarr.consolidate_metadata(self._root)
+        members = read_members(self._root)
+        write_root(self._root, self._attributes, members)
+        self._members = members
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
         try:
-            with default_settings(), warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
+            with default_settings():
                 yield
         except OSError as error:
             raise write_error(self.path, error) from None

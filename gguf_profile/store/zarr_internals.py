@@ -2,14 +2,17 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import threading
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import zarr
+from zarr.buffer.cpu import Buffer
 from zarr.core.sync import sync
+from zarr.storage import LocalStore
 
 
 class _DefaultSettings:
@@ -24,7 +27,8 @@ class _DefaultSettings:
     def __call__(self) -> Iterator[None]:
         with self._lock:
             if not self._users:
-                self._restore.enter_context(zarr.config.set(zarr.config.defaults[0]))
+                # Python writes indented JSON several times more slowly.
+                self._restore.enter_context(zarr.config.set({**zarr.config.defaults[0], "json_indent": None}))
             self._users += 1
         try:
             yield
@@ -58,6 +62,26 @@ def arrays_of(group: zarr.Group) -> dict[str, zarr.Array[Any]]:
 
 def dimensions_of(array: zarr.Array[Any]) -> tuple[str, ...]:
     return tuple(array.metadata.dimension_names)  # type: ignore[union-attr,arg-type]
+
+
+def read_members(root: Path) -> dict[str, Any]:
+    """The metadata of every array and subgroup as it is on disk, by path and in the order that Zarr gives them."""
+    members = {}
+    for file in [*sorted(root.glob("*/zarr.json")), *sorted(root.glob("*/*/zarr.json"))]:
+        member = json.loads(file.read_bytes())
+        is_group = member["node_type"] == "group"
+        members[str(file.parent.relative_to(root))] = _consolidated(member, {}) if is_group else member
+    return members
+
+
+def write_root(root: Path, attributes: Mapping[str, Any], members: Mapping[str, Any]) -> None:
+    """Atomically. `zarr.consolidate_metadata` writes the same, but parses and checks every array to do it."""
+    group = _consolidated({"attributes": attributes, "zarr_format": 3, "node_type": "group"}, members)
+    sync(LocalStore(root).set("zarr.json", Buffer.from_bytes(json.dumps(group).encode())))
+
+
+def _consolidated(group: Mapping[str, Any], members: Mapping[str, Any]) -> dict[str, Any]:
+    return {**group, "consolidated_metadata": {"kind": "inline", "must_understand": False, "metadata": members}}
 
 
 def count_chunks(root: Path) -> int:
