@@ -12,6 +12,8 @@ from pathlib import Path
 
 import psutil
 
+from tests.support import forked
+
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
 COMMAND = [sys.executable, "-m", "gguf_profile"]
@@ -49,20 +51,23 @@ class Result:
 
 
 class Started:
-    """A command, and every process descended from it, found by a mark in their environment."""
+    """A command, and every process descended from it, found by a mark in their environment.
 
-    def __init__(self, arguments, folder, env, prefix=(), command=COMMAND):
+    Where it can make no difference, the command is forked with its packages loaded. `fresh` starts a new Python anyway.
+    """
+
+    def __init__(self, arguments, folder, env, prefix=(), command=COMMAND, fresh=False):
         self._mark = secrets.token_hex(8)
         self._out, self._err = (folder / f".{self._mark}.{stream}" for stream in ("out", "err"))
+        arguments, variables = [*map(str, arguments)], os.environ | env | {_MARK: self._mark}
         with self._out.open("w") as out, self._err.open("w") as err:
-            self.process = subprocess.Popen(
-                [*map(str, [*prefix, *command, *arguments])],
-                cwd=folder,
-                env=os.environ | env | {_MARK: self._mark},
-                stdin=subprocess.DEVNULL,
-                stdout=out,
-                stderr=err,
-            )
+            if not (fresh or prefix) and command is COMMAND and forked.can_run(arguments, env):
+                self.process = forked.Forked(arguments, folder, variables, self._out, self._err)
+            else:
+                words = [*map(str, [*prefix, *command]), *arguments]
+                self.process = subprocess.Popen(
+                    words, cwd=folder, env=variables, stdin=subprocess.DEVNULL, stdout=out, stderr=err
+                )
 
     @property
     def err(self):
@@ -73,10 +78,11 @@ class Started:
         assert text in self.err
 
     def family(self):
-        found = []
+        # /proc shows the environment that a program began with, so a forked command lacks the mark.
+        found, own = [], self.process.pid if self.process.poll() is None else None
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.environ().get(_MARK) == self._mark:
+                if process.pid == own or process.environ().get(_MARK) == self._mark:
                     found.append(process)
         return found
 

@@ -1,0 +1,14 @@
+"""What the server of `forked` loads, once. It must start no thread, since it forks."""
+
+import gc
+import importlib
+import os
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+for name in (
+    *("cli.group", "cli.runs", "cli.model", "cli.traces", "api.stored_run", "api.tracing", "measure.job"),
+    *("tuning.tuner", "report.terminal", "report.progress", "report.comparison"),
+):
+    importlib.import_module(f"gguf_profile.{name}")
+importlib.import_module("tests.support.forked")
+gc.freeze()
