@@ -14,7 +14,7 @@ from gguf_profile import read_model
 from gguf_profile.config import load_config
 from gguf_profile.devices.host import HostDevice
 from gguf_profile.ops import Call
-from gguf_profile.plan import plan_load
+from gguf_profile.plan import plan_load, resolve
 from gguf_profile.replay import Replay
 from gguf_profile.storage.page_cache import evict
 
@@ -52,7 +52,7 @@ def control(path, devices, mode):
     """The same table, warm, into the kit's kind of destination. Like the kit, it leaves out the faulting."""
     model, settings = read_model(path), load_config(llama_args=" ".join(["-lm", mode, *llamacpp.ALL_ON_DEVICES]))
     targets = {number: LikeTheKit() for number in range(devices)}
-    replay = Replay(model, plan_load(model, settings, [None] * devices, list(targets)).ops, targets)
+    replay = Replay(model, plan_load(model, resolve(settings), [None] * devices, list(targets)).ops, targets)
     replay.run()
     replay.release()
     for target in targets.values():

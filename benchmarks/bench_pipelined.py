@@ -20,7 +20,7 @@ from benchmarks import fio, live, llamacpp, runai
 from benchmarks.harness import COMMAND, Estimate, check, interleaved, output_of, ratio, seconds, synthetic_model
 from gguf_profile.devices.host import HostDevice
 from gguf_profile.ops import COPIES, Call
-from gguf_profile.plan import Node, Settings, plan_load
+from gguf_profile.plan import Node, Settings, plan_load, resolve
 from gguf_profile.replay import Replay
 from gguf_profile.storage.page_cache import evict
 from gguf_profile.units import MIB
@@ -82,7 +82,7 @@ def _command_seconds(model, cache, *options):
 
 
 def _cold_plan(model):
-    return plan_load(model, Settings(pattern="pipelined", source="direct"), [None], [0], Node(cpu_copies=True))
+    return plan_load(model, resolve(Settings(pattern="pipelined", source="direct")), [None], [0], Node(cpu_copies=True))
 
 
 def _reads_alone(model):

@@ -22,7 +22,7 @@ class Workers:
 
     def load(self, cache: str, **options) -> Pass:
         """One pass, just as `run` makes it."""
-        config, self._planned = plan_and_check(self.deployment, load_config(**self.options, **options))
+        config, _, self._planned = plan_and_check(self.deployment, load_config(**self.options, **options))
         self.deployment.fleet.step("initialise", Session.ready, dict.fromkeys(self._planned, ()))
         self._passes = Passes(self.deployment, config, self._planned, Progress())
         measured = self._passes.measure(self.deployment.slots, cache, 1, 1)

@@ -9,9 +9,10 @@ from typing import Any
 from gguf_profile.devices import BACKENDS
 from gguf_profile.errors import UsageError
 from gguf_profile.hostlist import parse_hostlist
-from gguf_profile.options import choice, list_of, option, parse_values, switch, whole_number
+from gguf_profile.options import Tag, choice, list_of, option, parse_values, switch, whole_number
 from gguf_profile.paths import local_path
-from gguf_profile.plan import Settings, with_pattern_defaults
+from gguf_profile.plan.loaders import llama_cpp
+from gguf_profile.plan.settings import Settings, with_pattern_defaults
 from gguf_profile.program.aliases import expanded, overridden
 from gguf_profile.units import MIB, parse_seconds
 
@@ -24,35 +25,58 @@ class Config(Settings):
     """Everything that shapes a measurement. `Settings` holds the part that shapes the plan."""
 
     devices: int | None = option(
-        None, whole_number(1, MAX_DEVICES), "How many devices. Default: every GPU, or one on host.", "N"
+        None,
+        whole_number(1, MAX_DEVICES),
+        "How many devices. Default: every GPU, or one on host.",
+        "N",
+        tags=Tag.DEVICES,
     )
     device_ids: tuple[int, ...] | None = option(
         None,
         list_of(whole_number(0, 1023)),
         "Which GPUs of each node, as `devices` numbers them. Repeat one to put several processes on it.",
         "0,1,…",
+        tags=Tag.DEVICES,
     )
     nodes: tuple[str, ...] | None = option(
-        None, parse_hostlist, "Use only these nodes of the cluster, such as gpu[01-04],gpu09.", "NAMES"
+        None, parse_hostlist, "Use only these nodes of the cluster, such as gpu[01-04],gpu09.", "NAMES", tags=Tag.SETUP
     )
-    exclude: tuple[str, ...] | None = option(None, parse_hostlist, "Leave these nodes out.", "NAMES")
-    wait: float = option(60.0, parse_seconds, "How long to wait for a cluster and its workers. Default: 60s.", "TIME")
+    exclude: tuple[str, ...] | None = option(None, parse_hostlist, "Leave these nodes out.", "NAMES", tags=Tag.SETUP)
+    wait: float = option(
+        60.0, parse_seconds, "How long to wait for a cluster and its workers. Default: 60s.", "TIME", tags=Tag.SETUP
+    )
     backend: str = choice(
-        "auto", ("auto", *BACKENDS), "auto (the default) takes hip, else cuda, else, with no GPU, host (RAM)."
+        "auto",
+        ("auto", *BACKENDS),
+        "auto (the default) takes hip, else cuda, else, with no GPU, host (RAM).",
+        tags=Tag.DEVICES,
     )
     cache: str = choice(
-        "both", ("both", "cold", "warm"), "Page-cache state. both (the default) is one cold pass, then warm ones."
+        "both",
+        ("both", "cold", "warm"),
+        "Page-cache state. both (the default) is one cold pass, then warm ones.",
+        tags=Tag.SETUP,
     )
-    repeats: int = option(3, whole_number(1, 1000), "Warm passes, or cold ones with --cache cold. Default: 3.", "N")
-    cold_repeats: int = option(1, whole_number(1, 1000), "Cold passes with --cache both. Default: 1.", "N")
+    repeats: int = option(
+        3, whole_number(1, 1000), "Warm passes, or cold ones with --cache cold. Default: 3.", "N", tags=Tag.PASSES
+    )
+    cold_repeats: int = option(
+        1, whole_number(1, 1000), "Cold passes with --cache both. Default: 1.", "N", tags=Tag.PASSES
+    )
     stall_timeout: float = option(
-        120.0, parse_seconds, "Give up on a device that makes no progress for this long. Default: 120s.", "TIME"
+        120.0,
+        parse_seconds,
+        "Give up on a device that makes no progress for this long. Default: 120s.",
+        "TIME",
+        tags=Tag.SETUP,
     )
-    verify: bool = option(False, switch, "After each pass, read every byte back and compare it with the file.")
+    verify: bool = option(
+        False, switch, "After each pass, read every byte back and compare it with the file.", tags=Tag.PASSES
+    )
     ceilings: bool = option(
-        True, switch, "After the passes, measure the best that storage and links can do. Default: on."
+        True, switch, "After the passes, measure the best that storage and links can do. Default: on.", tags=Tag.PASSES
     )
-    allow_busy: bool = option(False, switch, "Run on a GPU that another job is using.")
+    allow_busy: bool = option(False, switch, "Run on a GPU that another job is using.", tags=Tag.SETUP)
 
     @property
     def intents(self) -> list[str]:
@@ -69,7 +93,7 @@ def load_config(path: str | os.PathLike[str] | None = None, **options: Any) -> C
     """Build the effective configuration. An option that is None counts as not given."""
     values = given_options(path, **options)
     if "llama_args" in values:
-        values.setdefault("pattern", "llama.cpp")
+        values.setdefault("pattern", llama_cpp.LOADER.name)
     return with_pattern_defaults(Config(**values))
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from enum import Flag, auto
 from typing import Any, TypeVar
 
 from gguf_profile.errors import UsageError
@@ -13,23 +14,49 @@ T = TypeVar("T")
 Parser = Callable[[Any], Any]
 
 
+class Tag(Flag):
+    """What an option is to the rest. Every list of options is derived from these."""
+
+    LOAD = auto()
+    """Shapes the load, so runs that differ in it cannot be joined."""
+    TUNABLE = auto()
+    """`tune` searches it."""
+    PLACEMENT = auto()
+    """Says where tensors go, which rules out replicas."""
+    SHORTHAND = auto()
+    """Stands for an --override-tensor rule."""
+    PACING = auto()
+    """Says how a table of operations is run, so it applies to a trace's too."""
+    DEVICES = auto()
+    """Says which devices share the model. `tune` writes it, and the placement, into its configuration."""
+    SETUP = auto()
+    """`tune` takes it, and does not write it."""
+    PASSES = auto()
+    """Says how many passes `run` makes, and what follows them."""
+
+
 @dataclass(frozen=True)
 class Option:
     """How one field is typed. `parse` takes text or a ready value, and raises ValueError."""
 
     parse: Parser
     help: str
+    tags: Tag
     metavar: str = ""
     aliases: tuple[str, ...] = ()
     repeatable: bool = False
 
 
-def option(default: T, parse: Parser, help: str, metavar: str = "", *aliases: str, repeatable: bool = False) -> T:
-    described = Option(parse, help, metavar, aliases, repeatable)
+def option(
+    default: T, parse: Parser, help: str, metavar: str = "", *aliases: str, tags: Tag, repeatable: bool = False
+) -> T:
+    described = Option(parse, help, tags, metavar, aliases, repeatable)
     return dataclasses.field(default=default, metadata={"option": described})
 
 
-def choice(default: T, choices: tuple[str, ...], help: str, *aliases: str, unmodelled: tuple[str, ...] = ()) -> T:
+def choice(
+    default: T, choices: tuple[str, ...], help: str, *aliases: str, tags: Tag, unmodelled: tuple[str, ...] = ()
+) -> T:
     def parse(value: object) -> str:
         word = str(value).strip().lower()
         if word in unmodelled:
@@ -38,11 +65,16 @@ def choice(default: T, choices: tuple[str, ...], help: str, *aliases: str, unmod
             raise ValueError(f"'{value}' is unknown. {suggestion(word, choices)}")
         return word
 
-    return option(default, parse, help, "|".join(choices), *aliases)
+    return option(default, parse, help, "|".join(choices), *aliases, tags=tags)
 
 
 def options_of(settings: type[Any]) -> dict[str, Option]:
     return {field.name: field.metadata["option"] for field in dataclasses.fields(settings)}
+
+
+def tagged(settings: type[Any], tags: Tag) -> tuple[str, ...]:
+    """The options that have any of `tags`."""
+    return tuple(name for name, option in options_of(settings).items() if option.tags & tags)
 
 
 def parse_values(settings: type[Any], values: Mapping[str, Any], origin: str = "") -> dict[str, Any]:

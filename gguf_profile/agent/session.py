@@ -16,9 +16,8 @@ from gguf_profile.devices import DeviceInfo
 from gguf_profile.errors import ProfileError
 from gguf_profile.model import Model, read_model
 from gguf_profile.model.generated import generated_model
-from gguf_profile.ops import Ops, Ranges, file_ranges, merge_ranges, range_bytes
-from gguf_profile.plan import Node, Plan, Settings, Tables, plan_load, prefers_direct, source_of
-from gguf_profile.plan.ready_made import plan_table
+from gguf_profile.ops import Ranges, file_ranges, merge_ranges, range_bytes
+from gguf_profile.plan import LoadSpec, Node, Plan, Tables, plan_load, prefers_direct, source_of
 from gguf_profile.replay import Replay, RingHandle, Team, Timings, direct_block_bytes, project_ns, shared_ring
 from gguf_profile.storage import page_cache
 from gguf_profile.storage.fill import fill
@@ -53,21 +52,19 @@ class Session:
     def model(self) -> Model:
         return self._model
 
-    def plan(self, config: Config, free_bytes: Sequence[int | None], node: Node, table: Ops | None) -> Planned:
-        """May be called again, between passes, with another configuration."""
+    def plan(self, spec: LoadSpec, verify: bool, free_bytes: Sequence[int | None], node: Node) -> Planned:
+        """May be called again, between passes, for another load."""
         if self.replay:
             self.replay.release()
-        self._config, self._team_size, self.replay = config, len(free_bytes), None
-        self._cpus = self.hardware.binding.set(config.numa_bind)
-        if config.source in ("auto", "direct"):
+        self._spec, self._verify, self._team_size, self.replay = spec, verify, len(free_bytes), None
+        self._cpus = self.hardware.binding.set(spec.numa_bind)
+        if spec.source in ("auto", "direct"):
             node = dataclasses.replace(node, block_bytes=direct_block_bytes(self._model))
 
-        def planner(settings: Settings, within: Ranges | None) -> Plan:
-            if table is not None:
-                return plan_table(self._model, table, list(self.devices), within)
-            return plan_load(self._model, settings, free_bytes, list(self.devices), node, within)
+        def planner(spec: LoadSpec, within: Ranges | None) -> Plan:
+            return plan_load(self._model, spec, free_bytes, list(self.devices), node, within)
 
-        self._tables = Tables(config, planner, config.source == "auto" and bool(node.block_bytes))
+        self._tables = Tables(spec, planner, spec.source == "auto" and bool(node.block_bytes))
         return self._planned()
 
     def keep_only(self, sample: Ranges) -> Planned:
@@ -81,7 +78,7 @@ class Session:
         plan, *_ = plans = self._tables.plans
         self._allocations = {number: plan.allocations(number)["bytes"].tolist() for number in self.devices}
         windows = sum(
-            device.host_bytes(self._allocations[number], self._config.verify) for number, device in self.devices.items()
+            device.host_bytes(self._allocations[number], self._verify) for number, device in self.devices.items()
         )
         staging_bytes = max(each.staging_bytes for each in plans)
         return Planned(
@@ -114,7 +111,7 @@ class Session:
 
     def _reserve(self) -> None:
         for number, device in self.devices.items():
-            device.reserve(self._allocations[number], self._config.verify)
+            device.reserve(self._allocations[number], self._verify)
 
     def residency(self, ranges: Ranges, evict: bool) -> Residency:
         """Before a cold pass, which must `evict`, or before a warm one."""
@@ -155,7 +152,7 @@ class Session:
         self._plan = self._tables.for_pass(prefers_direct(cache.fraction, self._filesystem))
         team = ring and self._ring.enter_context(contextlib.closing(Team(ring, min(self.devices), self._team_size)))
         self.replay = replay = Replay(self._model, self._plan.ops, self.devices, team)
-        if limit := self._config.time_limit:
+        if limit := self._spec.time_limit:
             replay.pace(page_cache.cache_label(cache.fraction))
         self.evidence.prepare(source=source_of(self._plan.ops))
         for facts in self.evidence.facts.values():

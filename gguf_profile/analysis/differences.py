@@ -12,29 +12,16 @@ from gguf_profile.analysis.intervals import between_runs
 from gguf_profile.analysis.stats import int_or_none, medians_by
 from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.analysis.tables.series import Series, list_series, unlike_caches
+from gguf_profile.config import Config
 from gguf_profile.errors import ProfileError
 from gguf_profile.ops import Kind
+from gguf_profile.options import Tag, options_of, tagged
 from gguf_profile.store import Store
 from gguf_profile.text import counted, listed, parse_spans
 from gguf_profile.units import format_seconds, format_size
 
-# These choose where and how often a load is measured, and leave the load itself as it is.
-_INCIDENTAL = {
-    "allow_busy",
-    "backend",
-    "cache",
-    "ceilings",
-    "cold_repeats",
-    "device_ids",
-    "devices",
-    "exclude",
-    "llama_args",
-    "nodes",
-    "repeats",
-    "stall_timeout",
-    "verify",
-    "wait",
-}
+_INCIDENTAL = options_of(Config).keys() - tagged(Config, Tag.LOAD)
+"""These choose where and how often a load is measured, and leave the load itself as it is."""
 _MAX_VALUE = 24
 _UNPOOLED = "ran on the same devices, but differ too much to be pooled"
 _SAME_BYTES = 0.01

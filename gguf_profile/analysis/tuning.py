@@ -10,9 +10,12 @@ from gguf_profile.analysis.compare import compare_times
 from gguf_profile.analysis.stats import Spread, spread
 from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.ops import Kind
+from gguf_profile.options import Tag, tagged
+from gguf_profile.plan import Settings
+from gguf_profile.plan.loaders import llama_cpp
 from gguf_profile.store import Store
 
-_KNOBS = ("pattern", "source", "staging", "chunk_size", "threads", "numa_bind", "load_mode", "environment")
+_KNOBS = (*tagged(Settings, Tag.TUNABLE), "environment")
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,7 @@ class _StoredTrials:
         read, copied = cells["file_bytes"][own].max(), cells.copied_bytes[own].sum() / len(cells.hosts)
         # What was read and not copied stays on the host, and is no part of what a whole load would copy.
         share = float(copied / (store.info.model.tensor_bytes - max(0, read - copied)))
-        if share >= 1 or self.table["pattern"][int(cells["trial"][own[0]])] != "llama.cpp":
+        if share >= 1 or self.table["pattern"][int(cells["trial"][own[0]])] != llama_cpp.LOADER.name:
             return 0
         slowest = cells.node_of_device[cells.device[own[np.nanargmax(cells["load_ns"][own])]]]
         devices = cells.devices_of_node[slowest]
@@ -132,7 +135,7 @@ class _StoredTrials:
             if change.low is not None and change.high is not None:
                 # The interval is about the geometric means, and a skewed pass can move it off the medians.
                 low, high = min(1 + change.low, speedup), max(1 + change.high, speedup)
-        values = {name: self.table[name].tolist()[trial] for name in _KNOBS}
+        values = {name: self.table[name].tolist()[trial] for name in _KNOBS if name in self.table}
         knobs = {
             name: value if isinstance(value, str) else bool(value) if name == "numa_bind" else int(value)
             for name, value in values.items()

@@ -1,5 +1,6 @@
 """`plan_model`, the API behind `gguf-profile plan`."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from gguf_profile.model import read_model
 from gguf_profile.options import list_of
 from gguf_profile.plan import Node, Preview, preview_load, resolve
 from gguf_profile.plan.values import gpu_number
+from gguf_profile.program.command_line import with_notes_on_flags
 from gguf_profile.replay import direct_block_bytes
 from gguf_profile.text import counted
 from gguf_profile.units import MIB, parse_size
@@ -47,7 +49,8 @@ def plan_model(
     read = read_model(model, stall_seconds=settings.stall_timeout)
     block_bytes = direct_block_bytes(read) if resolve(settings).source == "direct" else None
     node = Node((settings.device_ids or ())[:count], memory, block_bytes, cpu_copies=settings.backend == "host")
-    return preview_load(read, settings, memory, node)
+    preview = preview_load(read, settings, memory, node)
+    return dataclasses.replace(preview, notes=with_notes_on_flags(preview.notes, settings, preview.spec, read.name))
 
 
 def _memory_size(value: object) -> int:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from gguf_profile.api.profiling import ClusterTarget
 from gguf_profile.cluster.launch import DASHBOARD
-from gguf_profile.config import given_options, load_config
+from gguf_profile.config import Config, given_options, load_config
 from gguf_profile.errors import ProfileError, UsageError
 from gguf_profile.model import model_reference
+from gguf_profile.options import Tag, tagged
 from gguf_profile.output import write_error
 from gguf_profile.paths import PathLike, replacing
-from gguf_profile.plan.settings import PLACEMENT
 from gguf_profile.progress import Progress
 from gguf_profile.report.progress import progress_for
 from gguf_profile.signals import Interrupt
@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from gguf_profile.api.stored_run import Run
 
 MIN_BUDGET_SECONDS = 5
-KEPT = ("devices", "device_ids", "backend", "split_mode", *PLACEMENT)
+KEPT = tagged(Config, Tag.DEVICES | Tag.PLACEMENT)
 """Options that every trial and the written configuration share."""
-OPTIONS = (*KEPT, "llama_args", "cache", "nodes", "exclude", "wait", "stall_timeout", "allow_busy")
+OPTIONS = (*KEPT, *tagged(Config, Tag.SETUP))
 
 
 def tune(

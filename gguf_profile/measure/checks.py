@@ -10,27 +10,27 @@ from gguf_profile.config import Config
 from gguf_profile.errors import ProfileError
 from gguf_profile.measure.assignment import DeviceSlot, by_node, by_worker, describe
 from gguf_profile.measure.deployment import Deployment, gpu_key
-from gguf_profile.ops import Ops, merge_ranges, range_bytes
-from gguf_profile.plan import Node, require_tensors
+from gguf_profile.ops import merge_ranges, range_bytes
+from gguf_profile.plan import Loader, LoadSpec, Node, in_effect, require_tensors
 from gguf_profile.plan.fit import DeviceDemand, NodeDemand, Ram, fit_load
-from gguf_profile.plan.patterns import PATTERNS
+from gguf_profile.program.command_line import with_notes_on_flags
 from gguf_profile.units import format_size
 
 
-def plan_and_check(deployment: Deployment, config: Config) -> tuple[Config, dict[str, Planned]]:
+def plan_and_check(
+    deployment: Deployment, config: Config, loader: Loader | None = None
+) -> tuple[Config, LoadSpec, dict[str, Planned]]:
     """Have each worker plan its load, and refuse one that does not fit. Also returns the configuration in effect."""
     require_tensors(deployment.model)
 
-    def plan(resolved: Config) -> tuple[dict[str, Planned], list[NodeDemand]]:
-        planned = _plan(deployment, resolved)
+    def plan(spec: LoadSpec) -> tuple[dict[str, Planned], list[NodeDemand]]:
+        planned = _plan(deployment, spec, config.verify)
         return planned, [_demand(deployment, slots, planned) for slots in by_node(deployment.slots).values()]
 
-    integrated = any(slot.info.integrated for slot in deployment.slots)
-    fit = fit_load(config, plan, integrated, fixed=deployment.table is not None)
+    fit = fit_load(config, plan, any(slot.info.integrated for slot in deployment.slots), loader)
     if fit.refusal:
         raise ProfileError(fit.refusal)
-    config = fit.settings
-    planned = {at: replace(plan, notes=(*fit.notes, *plan.notes)) for at, plan in fit.planned.items()}
+    spec, planned, config = fit.spec, fit.planned, in_effect(config, fit.spec)
     for node, slots in by_node(deployment.slots).items():
         plans = [planned[address] for address in by_worker(slots)]
         if not any(plan.copied_bytes for plan in plans):
@@ -40,30 +40,31 @@ def plan_and_check(deployment: Deployment, config: Config) -> tuple[Config, dict
             )
         _check_host_memory(node, plans, config)
     _check_dask_limits(deployment, planned)
-    if PATTERNS[config.pattern].pipelines and (most := max(plan.staging_bytes for plan in planned.values())):
-        shared = ", shared with the others of its node" if any(plan.shares_ring for plan in planned.values()) else ""
-        note = f"Each worker stages through at most {format_size(most)}{shared}."
-        planned = {at: replace(plan, notes=(*plan.notes, note)) for at, plan in planned.items()}
-    return config, planned
+    notes = []
+    if spec.loader.staging_note and (most := max(plan.staging_bytes for plan in planned.values())):
+        notes.append(spec.loader.staging_note(most, any(plan.shares_ring for plan in planned.values())))
+    for address, one in planned.items():
+        noted = with_notes_on_flags([*fit.notes, *one.notes, *notes], config, spec, deployment.model.name)
+        planned[address] = replace(one, notes=noted)
+    return config, spec, planned
 
 
-def _plan(deployment: Deployment, config: Config) -> dict[str, Planned]:
-    arguments: dict[str, tuple[Config, list[int | None], Node, Ops | None]] = {}
+def _plan(deployment: Deployment, spec: LoadSpec, verify: bool) -> dict[str, Planned]:
+    arguments: dict[str, tuple[LoadSpec, bool, list[int | None], Node]] = {}
     for slots in by_node(deployment.slots).values():
         ordinals, sizes = [slot.info.ordinal for slot in slots], [slot.info.total_bytes for slot in slots]
-        node = Node(ordinals, sizes, cpus=_cpus_each(deployment, slots, config), cpu_copies=slots[0].survey.in_ram)
-        arguments |= dict.fromkeys(
-            by_worker(slots), (config, [_free_bytes(deployment, slot) for slot in slots], node, deployment.table)
-        )
+        node = Node(ordinals, sizes, cpus=_cpus_each(deployment, slots, spec), cpu_copies=slots[0].survey.in_ram)
+        free_bytes = [_free_bytes(deployment, slot) for slot in slots]
+        arguments |= dict.fromkeys(by_worker(slots), (spec, verify, free_bytes, node))
     return deployment.fleet.step("plan", Session.plan, arguments)
 
 
-def _cpus_each(deployment: Deployment, slots: Sequence[DeviceSlot], config: Config) -> int:
+def _cpus_each(deployment: Deployment, slots: Sequence[DeviceSlot], spec: LoadSpec) -> int:
     """The CPUs that each of a node's workers has to itself in a pass. They are taken to share any quota."""
     opened = [deployment.opened[address] for address in by_worker(slots)]
     near = [one.cpus for one in opened]
     in_all = math.ceil(min([len(set().union(*near)), *(one.cpu_quota for one in opened if one.cpu_quota)]))
-    at_once = 1 if config.schedule == "solo" else len(near)
+    at_once = 1 if spec.schedule == "solo" else len(near)
     return max(1, min(*map(len, near), in_all // at_once))
 
 

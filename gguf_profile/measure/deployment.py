@@ -13,7 +13,6 @@ from gguf_profile.devices import DeviceInfo
 from gguf_profile.errors import ProfileError
 from gguf_profile.measure.assignment import DeviceSlot, by_worker, describe
 from gguf_profile.model import Model
-from gguf_profile.ops import Ops
 from gguf_profile.text import listed
 
 
@@ -27,8 +26,6 @@ class Deployment:
     model: Model
     generated: bool = False
     """Whether `model` is only data that each worker made up."""
-    table: Ops | None = None
-    """What each node replays, where that is not planned from the model."""
 
     def free_bytes(self, slot: DeviceSlot) -> int | None:
         memory = self.opened[slot.address].memory[slot.number]

@@ -1,7 +1,6 @@
 """A run from first contact with the cluster to the finished store."""
 
 import contextlib
-import dataclasses
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -24,6 +23,8 @@ from gguf_profile.measure.passes import Passes, turns
 from gguf_profile.measure.recorder import Recorder
 from gguf_profile.ops import merge_ranges, range_bytes
 from gguf_profile.output import Output
+from gguf_profile.plan import Loader
+from gguf_profile.plan.loaders import trace
 from gguf_profile.progress import Progress
 from gguf_profile.signals import Interrupt
 from gguf_profile.text import counted, listed
@@ -43,25 +44,22 @@ def run_job(
     """Returns the store, and the error that left it incomplete. An error before any pass is raised."""
     with deployed(client, model, config, progress, interrupt) as (deployment, notes):
         begun = time.monotonic()
-        if like:
-            deployment, notes = _imitating(deployment, like), [*notes, *like.notes]
-        config, planned = plan_and_check(deployment, config)
+        config, spec, planned = plan_and_check(deployment, config, _replaying(deployment, like) if like else None)
         intents = config.intents
         groups = [
             slots
-            for slots in turns(deployment.slots, config.schedule)
+            for slots in turns(deployment.slots, spec.schedule)
             if any(planned[slot.address].copied_bytes for slot in slots)
         ]
         progress.say(_announcement(deployment, planned, groups, len(intents), config))
         init_ns = deployment.fleet.step("initialise", Session.ready, dict.fromkeys(planned, ()))
-        recorder = Recorder(output, deployment, config, planned, init_ns)
+        recorder = Recorder(output, deployment, config, spec, planned, init_ns)
         try:
             if like:
-                traced = {"pattern": "like", "chunk_size": None, "split_mode": None, "like": like.store.info.id}
-                method = dataclasses.replace(
-                    recorder.writer.info.method, loader="like", chunk_bytes=None, replicas=False
+                recorder.writer.update(
+                    config=config.to_dict() | {"like": like.store.info.id}, like=str(like.store.path)
                 )
-                recorder.writer.update(config=config.to_dict() | traced, method=method, like=str(like.store.path))
+                notes += like.notes
             recorder.note(*notes, *(note for plan in planned.values() for note in plan.notes))
             passes = Passes(deployment, config, planned, progress)
             _measure(passes, recorder, intents, groups, progress)
@@ -86,10 +84,10 @@ def run_job(
             return recorder.writer.path, error
 
 
-def _imitating(deployment: Deployment, like: TracePlan) -> Deployment:
+def _replaying(deployment: Deployment, like: TracePlan) -> Loader:
     fingerprint = deployment.opened[deployment.slots[0].address].fingerprint
     fewest = min(map(len, by_node(deployment.slots).values()))
-    return dataclasses.replace(deployment, table=like.table(deployment.model, fingerprint, fewest))
+    return trace.replaying(like.table(deployment.model, fingerprint, fewest))
 
 
 @contextlib.contextmanager

@@ -18,6 +18,7 @@ from gguf_profile.measure.deployment import Deployment
 from gguf_profile.measure.passes import Pass
 from gguf_profile.ops import KIND_OF_CALL, NONE, Call, merge_ranges, range_bytes
 from gguf_profile.output import Output
+from gguf_profile.plan.spec import SPLITS, LoadSpec
 from gguf_profile.replay import Timings
 from gguf_profile.storage.page_cache import cache_label
 from gguf_profile.store import Method, ModelInfo, Origin, Phase, Record, RunInfo, Status, Writer, tensor_table
@@ -31,6 +32,7 @@ class Recorder:
         output: Output,
         deployment: Deployment,
         config: Config,
+        spec: LoadSpec,
         planned: Mapping[str, Planned],
         init_ns: Mapping[str, int | None],
     ) -> None:
@@ -45,7 +47,7 @@ class Recorder:
             gpu_measured=all(opened.drives_gpu for opened in deployment.opened.values()),
             sample=any(plan.sample for plan in planned.values()),
             model=None if deployment.generated else ModelInfo.of(model, fingerprint),
-            method=describe_method(config, planned, first.survey.in_ram),
+            method=describe_method(spec, config, planned, first.survey.in_ram),
             queuing_functions=[] if first.survey.in_ram else [first.survey.functions[Call.COPY_ASYNC - 1]],
             config=config.to_dict(),
             environment={node: slot.survey.environment for node, slot in nodes.items()},
@@ -119,19 +121,19 @@ class Recorder:
             return {}
 
 
-def describe_method(config: Config, planned: Mapping[str, Planned], in_ram: bool) -> Method:
+def describe_method(spec: LoadSpec, config: Config, planned: Mapping[str, Planned], in_ram: bool) -> Method:
     return Method(
-        loader=config.pattern,
-        schedule=config.schedule,
-        replicas=config.split_mode == "replicate",
-        split=config.split_mode != "replicate",
-        source=config.source,
-        staging=config.staging,
-        chunk_bytes=config.chunk_size,
+        loader=spec.loader.name,
+        schedule=spec.schedule,
+        replicas=spec.replicas,
+        split=spec.split_mode in SPLITS,
+        source=spec.source,
+        staging=spec.staging,
+        chunk_bytes=spec.chunk_bytes,
         shares_ring=any(plan.shares_ring for plan in planned.values()),
-        queues_copies=config.staging == "pinned" and not in_ram,
-        max_bytes=config.max_bytes,
-        time_limit=config.time_limit,
+        queues_copies=spec.pinned and not in_ram,
+        max_bytes=spec.max_bytes,
+        time_limit=spec.time_limit,
         caches=list(dict.fromkeys(config.intents)),
         ceilings=config.ceilings,
         verify=config.verify,

@@ -1,28 +1,30 @@
-"""Pure functions: a model, settings and a node's devices give the table of operations that loads it."""
+"""Pure functions: a model, a `LoadSpec` and a node's devices give the table of operations that loads it."""
 
-from gguf_profile.plan.knobs import prefers_direct
+from gguf_profile.plan.loaders import LOADERS
+from gguf_profile.plan.loaders.pipelined import prefers_direct
 from gguf_profile.plan.node import Node
-from gguf_profile.plan.notes import FIT_REMEDY, SPLIT_INSTEAD
-from gguf_profile.plan.planner import Plan, Whole, plan_load, require_tensors
+from gguf_profile.plan.planned import Plan, Whole
+from gguf_profile.plan.planner import Tables, plan_load, require_tensors, source_of
 from gguf_profile.plan.preview import Contents, Preview, preview_load
-from gguf_profile.plan.settings import Settings, resolve, with_pattern_defaults
-from gguf_profile.plan.tables import Tables, source_of
+from gguf_profile.plan.settings import Settings, in_effect, resolve
+from gguf_profile.plan.spec import Loader, LoadSpec
 
 __all__ = [
-    "FIT_REMEDY",
-    "SPLIT_INSTEAD",
+    "LOADERS",
     "Contents",
+    "LoadSpec",
+    "Loader",
     "Node",
     "Plan",
     "Preview",
     "Settings",
     "Tables",
     "Whole",
+    "in_effect",
     "plan_load",
     "prefers_direct",
     "preview_load",
     "require_tensors",
     "resolve",
     "source_of",
-    "with_pattern_defaults",
 ]

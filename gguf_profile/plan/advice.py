@@ -33,29 +33,3 @@ class Advice:
     parallel_devices: str | None = (
         "in your loader, feed each GPU from its own thread (`--schedule together` times that)"
     )
-
-
-LLAMA_CPP = Advice(
-    direct_reads="read with direct I/O, with {dio}",
-    cached_reads="load from a mapping, with {mmap}",
-    pinned_staging="stage through pinned buffers, with {none}",
-    less_pinning="load from a mapping, which needs no pinned buffers, with {mmap}",
-    fewer_waits="queue the copies without waiting for each, with {none}",
-    fewer_copies="copy each tensor whole, with {mmap}",
-    parallel_devices=None,
-)
-LLAMA_CPP_2023 = Advice(
-    pinned_staging="upgrade llama.cpp, and stage through pinned buffers with {none}",
-    fewer_waits="upgrade llama.cpp, which now copies whole tensors",
-    fewer_allocations="upgrade llama.cpp, which now allocates one buffer for each GPU",
-    parallel_devices=None,
-)
-TRACE = Advice(
-    parallel_devices="in your loader, feed each GPU from its own thread (`run --like` with `--schedule together` "
-    "times that)"
-)
-
-
-def advice_for(loader: str | None) -> Advice:
-    """None is the unknown loader of an imported trace."""
-    return {"llama.cpp": LLAMA_CPP, "llama.cpp-2023": LLAMA_CPP_2023, None: TRACE}.get(loader, Advice())

@@ -6,10 +6,12 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from gguf_profile.plan.notes import FIT_REMEDY, SPLIT_INSTEAD
-from gguf_profile.plan.settings import S, asks_for_source, resolve, with_pattern_defaults
+from gguf_profile.plan.settings import Settings, asks_for_source, resolve
+from gguf_profile.plan.spec import Loader, LoadSpec
 from gguf_profile.units import format_size
 
+FIT_REMEDY = "Take a sample with --max-bytes, or keep some of the model on the host with -ngl or --cpu-moe."
+SPLIT_INSTEAD = "Replicas of the model do not fit the devices, so it is split by layers (--split-mode layer)."
 READ_INSTEAD = (
     "The GPU's memory is RAM, which cannot hold both the allocations and the mapped model, so the file is read "
     "(--source buffered)."
@@ -60,10 +62,10 @@ class Shortfall:
 
 
 @dataclass(frozen=True)
-class Fit(Generic[S, P]):
-    """`settings` are resolved, and `planned` is their plan. `notes` say what gave way."""
+class Fit(Generic[P]):
+    """`planned` is the plan of `spec`. `notes` say what gave way."""
 
-    settings: S
+    spec: LoadSpec
     planned: P
     notes: Sequence[str]
     shortfalls: Sequence[Shortfall] = ()
@@ -71,35 +73,39 @@ class Fit(Generic[S, P]):
 
 
 def fit_load(
-    settings: S, plan: Callable[[S], tuple[P, Sequence[NodeDemand]]], integrated: bool = False, fixed: bool = False
-) -> Fit[S, P]:
+    settings: Settings,
+    plan: Callable[[LoadSpec], tuple[P, Sequence[NodeDemand]]],
+    integrated: bool = False,
+    loader: Loader | None = None,
+) -> Fit[P]:
     """Replicas that do not fit are split by layers, and a model that cannot be mapped is read.
 
-    Only what the settings leave open gives way, and nothing does in a load that is `fixed`, as a trace's is.
+    Only what the settings leave open gives way, and nothing does for a loader that is `fixed`, as a trace's is.
     """
     notes: list[str] = []
     misfits: list[str] = []
     while True:
-        resolved = resolve(settings, integrated)
-        planned, nodes = plan(resolved)
+        spec = resolve(settings, integrated, loader)
+        fixed = spec.loader.fixed
+        planned, nodes = plan(spec)
         shortfalls = [shortfall for node in nodes for shortfall in _allocation_shortfalls(node)]
-        crowded = [shortfall for node in nodes for shortfall in _mapping_shortfalls(node) if resolved.source == "mmap"]
+        crowded = [shortfall for node in nodes for shortfall in _mapping_shortfalls(node) if spec.mapped]
         if shortfalls:
             misfits.append(str(shortfalls[0]))
-            if fixed or with_pattern_defaults(settings).split_mode:
+            if fixed or settings.split_mode or not spec.replicas:
                 refusal = f"The model does not fit {'. Split by layers, it does not fit '.join(misfits)}. {FIT_REMEDY}"
-                return Fit(resolved, planned, notes, shortfalls, refusal)
+                return Fit(spec, planned, notes, shortfalls, refusal)
             settings = dataclasses.replace(settings, split_mode="layer")
             notes.append(SPLIT_INSTEAD)
         elif crowded:
             if fixed or asks_for_source(settings):
                 remedy = "Free some RAM" if fixed else "Read the file with -lm none, or take a sample with --max-bytes"
                 refusal = f"With its mapping, the model does not fit {crowded[0]}. The load would thrash. {remedy}."
-                return Fit(resolved, planned, notes, crowded, refusal)
+                return Fit(spec, planned, notes, crowded, refusal)
             settings = dataclasses.replace(settings, source="buffered", load_mode=None)
             notes.append(READ_INSTEAD)
         else:
-            return Fit(resolved, planned, notes)
+            return Fit(spec, planned, notes)
 
 
 def _allocation_shortfalls(node: NodeDemand) -> Iterator[Shortfall]:

@@ -12,9 +12,11 @@ from gguf_profile.ops.table import COPIES, KIND_OF_CALL, Call, Kind, Ops, taken
 from gguf_profile.plan.fit import DeviceDemand, NodeDemand, fit_load
 from gguf_profile.plan.llama.roles import block_and_role
 from gguf_profile.plan.node import Node
-from gguf_profile.plan.notes import BY_PASS
 from gguf_profile.plan.planner import plan_load
-from gguf_profile.plan.settings import Settings
+from gguf_profile.plan.settings import Settings, in_effect
+from gguf_profile.plan.spec import LoadSpec
+
+_BY_PASS = "This is a pass with buffered reads. One with direct reads may cut its copies at other places."
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class DevicePlan:
 class Preview:
     model: Model
     settings: Settings
+    """As they are in effect."""
+    spec: LoadSpec
     devices: list[DevicePlan]
     sample: bool
     host: Contents
@@ -63,8 +67,8 @@ class Preview:
 def preview_load(model: Model, settings: Settings, memory_bytes: Sequence[int | None], node: Node) -> Preview:
     gpus = node.ordinals or range(len(memory_bytes))
 
-    def plan(resolved: Settings) -> tuple[Preview, list[NodeDemand]]:
-        preview = _preview(model, resolved, memory_bytes, node)
+    def plan(spec: LoadSpec) -> tuple[Preview, list[NodeDemand]]:
+        preview = _preview(model, in_effect(settings, spec), spec, memory_bytes, node)
         demands = [
             DeviceDemand(one.device, f"device {one.device}", gpus[one.device], one.allocated_bytes, one.memory_bytes)
             for one in preview.devices
@@ -82,10 +86,11 @@ def preview_load(model: Model, settings: Settings, memory_bytes: Sequence[int | 
     )
 
 
-def _preview(model: Model, settings: Settings, memory_bytes: Sequence[int | None], node: Node) -> Preview:
+def _preview(
+    model: Model, settings: Settings, spec: LoadSpec, memory_bytes: Sequence[int | None], node: Node
+) -> Preview:
     # A device's allocations and copies are the same under every schedule, and each replica's are the same.
-    replicas = settings.split_mode == "replicate"
-    plan = plan_load(model, settings, memory_bytes, range(1 if replicas else len(memory_bytes)), node)
+    plan = plan_load(model, spec, memory_bytes, range(1 if spec.replicas else len(memory_bytes)), node)
     blocks = [block_and_role(tensor.name)[0] for tensor in model.tensors]
     block_bytes: Counter[int | None] = Counter()
     for block, tensor in zip(blocks, model.tensors, strict=True):
@@ -118,5 +123,5 @@ def _preview(model: Model, settings: Settings, memory_bytes: Sequence[int | None
         held = contents(dict(zip(np.flatnonzero(sizes).tolist(), sizes[sizes > 0].tolist(), strict=True)))
         devices.append(DevicePlan(device, allocations, copies, int(memsets[device]), held, memory))
     host = contents({index: model.tensors[index].bytes for index in plan.host_tensors})
-    by_pass = [BY_PASS] * (settings.source == "auto" and not settings.chunk_size)
-    return Preview(model, settings, devices, plan.sample, host, (*plan.notes, *by_pass))
+    by_pass = [_BY_PASS] if spec.source == "auto" and not spec.chunk_bytes else []
+    return Preview(model, settings, spec, devices, plan.sample, host, (*plan.notes, *by_pass))

@@ -1,21 +1,19 @@
-"""The options that shape a load."""
+"""The options that shape a load, as they are given, and their resolution into a `LoadSpec`."""
 
 import dataclasses
 from dataclasses import dataclass
 from typing import TypeVar
 
 from gguf_profile.errors import UsageError
-from gguf_profile.options import choice, option, switch, whole_number
-from gguf_profile.plan.patterns import PATTERNS
-from gguf_profile.plan.values import MAX_BLOCKS, parse_gpus, parse_layers, parse_overrides, parse_shares
+from gguf_profile.options import Tag, choice, option, switch, tagged, whole_number
+from gguf_profile.plan.loaders import LOADERS, chunked
+from gguf_profile.plan.spec import LOAD_MODES, SPLITS, Loader, LoadSpec, Override
+from gguf_profile.plan.values import MAX_BLOCKS, host_rules, parse_gpus, parse_layers, parse_overrides, parse_shares
 from gguf_profile.units import parse_seconds, parse_size
 
-HOST_SHORTHANDS = ("cpu_moe", "n_cpu_moe", "n_cpu_ffn")
-"""Options that stand for an --override-tensor rule."""
-PLACEMENT = ("gpu_layers", "tensor_split", "main_gpu", "device", "override_tensor", *HOST_SHORTHANDS)
 MAX_THREADS = 128
-LOAD_MODES = {"auto": "auto", "mmap": "mmap", "buffered": "none", "direct": "dio"}
-"""llama.cpp's name for each source."""
+_TUNABLE, _PLACES, _PACES = Tag.LOAD | Tag.TUNABLE, Tag.LOAD | Tag.PLACEMENT, Tag.LOAD | Tag.PACING
+_SHORTHAND = _PLACES | Tag.SHORTHAND
 _SOURCES = {mode: source for source, mode in LOAD_MODES.items()}
 _blocks = whole_number(0, MAX_BLOCKS)
 
@@ -28,61 +26,91 @@ def _command_line(value: object) -> str:
 
 @dataclass(frozen=True)
 class Settings:
-    """A knob that is None takes the pattern's value."""
+    """An option that is None takes the loader's value."""
 
     pattern: str = choice(
-        "chunked", tuple(PATTERNS), "Which way of loading to replay. Default: chunked, or llama.cpp with --llama-args."
+        chunked.LOADER.name,
+        tuple(LOADERS),
+        "Which way of loading to replay. Default: chunked, or llama.cpp with --llama-args.",
+        tags=_TUNABLE,
     )
     source: str | None = choice(
         None,
         tuple(LOAD_MODES),
         "How the file is read. auto (the default) is the pattern's way: pipelined picks direct or buffered by pass.",
+        tags=_TUNABLE,
     )
-    chunk_size: int | None = option(None, parse_size, "Largest single copy. Default: 32MiB for chunked.", "SIZE")
     staging: str | None = choice(
         None,
         ("none", "heap", "pinned"),
         "The host memory that the bytes go through. none copies from the mapping. Default: the pattern's.",
+        tags=_TUNABLE,
+    )
+    chunk_size: int | None = option(
+        None, parse_size, "Largest single copy. Default: 32MiB for chunked.", "SIZE", tags=_TUNABLE
     )
     threads: int | None = option(
-        None, whole_number(1, MAX_THREADS), "Threads that load, in each worker. Default: 1; pipelined picks.", "N"
+        None,
+        whole_number(1, MAX_THREADS),
+        "Threads that load, in each worker. Default: 1; pipelined picks.",
+        "N",
+        tags=_TUNABLE,
     )
-    numa_bind: bool = option(True, switch, "Keep each worker on the CPUs next to its GPU. Default: on.")
+    numa_bind: bool = option(
+        True, switch, "Keep each worker on the CPUs next to its GPU. Default: on.", tags=_TUNABLE | _PACES
+    )
     schedule: str | None = choice(
         None,
         ("together", "solo", "by-node", "serial"),
         "together starts all devices at one instant; solo gives each device of a node a pass alone; by-node runs "
         "one node at a time; serial feeds a node's devices from one thread. Default: the pattern's.",
+        tags=_PACES,
     )
     max_bytes: int | None = option(
-        None, parse_size, "Load only this much onto each device, which makes the run a sample.", "SIZE"
+        None, parse_size, "Load only this much onto each device, which makes the run a sample.", "SIZE", tags=Tag.LOAD
     )
     time_limit: float | None = option(
-        None, parse_seconds, "Stop each pass after this long, which makes the run a sample.", "TIME"
+        None, parse_seconds, "Stop each pass after this long, which makes the run a sample.", "TIME", tags=_PACES
     )
     llama_args: str | None = option(
-        None, _command_line, "A whole llama.cpp command line, in quotes. Options given here win over it.", '"…"'
+        None,
+        _command_line,
+        "A whole llama.cpp command line, in quotes. Options given here win over it.",
+        '"…"',
+        tags=Tag.SETUP,
     )
     """Once loaded, only the names of its flags that were left out: their values may be secrets."""
     split_mode: str | None = choice(
         None,
-        ("replicate", "layer", "row", "none"),
+        ("replicate", *SPLITS),
         "replicate puts every tensor on every device; the others are llama.cpp's. Default: the pattern's, or layer "
         "where replicas do not fit.",
         "-sm",
         unmodelled=("tensor", "graph", "attn"),
+        tags=Tag.LOAD | Tag.DEVICES,
     )
     gpu_layers: int | None = option(
-        None, parse_layers, "How many layers go to the devices. Default: all.", "N", "-ngl", "--n-gpu-layers"
+        None,
+        parse_layers,
+        "How many layers go to the devices. Default: all.",
+        "N",
+        "-ngl",
+        "--n-gpu-layers",
+        tags=_PLACES,
     )
     tensor_split: tuple[float, ...] | None = option(
-        None, parse_shares, "Each device's share. Default: by free memory.", "3,1,…", "-ts"
+        None, parse_shares, "Each device's share. Default: by free memory.", "3,1,…", "-ts", tags=_PLACES
     )
     main_gpu: int | None = option(
-        None, whole_number(-1, 1023), "The one device of -sm none, or that of -sm row's small tensors.", "N", "-mg"
+        None,
+        whole_number(-1, 1023),
+        "The one device of -sm none, or that of -sm row's small tensors.",
+        "N",
+        "-mg",
+        tags=_PLACES,
     )
     device: tuple[str, ...] | None = option(
-        None, parse_gpus, "The GPUs that take layers, in order, by llama.cpp's names.", "ROCm0,…", "-dev"
+        None, parse_gpus, "The GPUs that take layers, in order, by llama.cpp's names.", "ROCm0,…", "-dev", tags=_PLACES
     )
     override_tensor: tuple[str, ...] | None = option(
         None,
@@ -91,21 +119,28 @@ class Settings:
         "REGEX=PLACE,…",
         "-ot",
         repeatable=True,
+        tags=_PLACES,
     )
-    cpu_moe: bool | None = option(None, switch, "Keep all experts on the host.", "", "-cmoe")
-    n_cpu_moe: int | None = option(None, _blocks, "Keep the first N blocks' experts on the host.", "N", "-ncmoe")
-    n_cpu_ffn: int | None = option(None, _blocks, "Keep the first N blocks' dense FFN on the host.", "N", "-ncffn")
+    cpu_moe: bool | None = option(None, switch, "Keep all experts on the host.", "", "-cmoe", tags=_SHORTHAND)
+    n_cpu_moe: int | None = option(
+        None, _blocks, "Keep the first N blocks' experts on the host.", "N", "-ncmoe", tags=_SHORTHAND
+    )
+    n_cpu_ffn: int | None = option(
+        None, _blocks, "Keep the first N blocks' dense FFN on the host.", "N", "-ncffn", tags=_SHORTHAND
+    )
     load_mode: str | None = choice(
         None,
         ("auto", "mmap", "none", "dio"),
         "mmap copies from a mapping; none reads the file; dio reads it with O_DIRECT. Default: the pattern's.",
         "-lm",
         unmodelled=("mlock", "mmap+mlock"),
+        tags=_TUNABLE,
     )
-    mmap: bool | None = option(None, switch, "The same as -lm mmap, and -lm none.")
+    mmap: bool | None = option(None, switch, "The same as -lm mmap, and -lm none.", tags=Tag.LOAD)
     """Once loaded, None: `load_mode` holds it."""
 
 
+PLACEMENT, HOST_SHORTHANDS = tagged(Settings, Tag.PLACEMENT), tagged(Settings, Tag.SHORTHAND)
 S = TypeVar("S", bound=Settings)
 
 
@@ -114,35 +149,57 @@ def is_given(value: object) -> bool:
 
 
 def with_pattern_defaults(settings: S) -> S:
-    """Leaves open what depends on the devices: the source, the staging, and a `split_mode` that would be replicate."""
-    pattern = PATTERNS[settings.pattern]
+    """Refuses contradictions, and fills in the schedule, which is needed before any device is known."""
+    return dataclasses.replace(settings, schedule=resolve(settings).schedule)
+
+
+def resolve(settings: Settings, integrated: bool = False, loader: Loader | None = None) -> LoadSpec:
+    """For devices of which some are `integrated`, or none is. A `loader` takes the place of --pattern."""
+    loader = loader or LOADERS[settings.pattern]
+    split_mode, source = _split_mode(settings, loader), _source(settings, loader, integrated)
+    rules = [(rule, False) for rule in settings.override_tensor or ()]
+    rules += [(rule, True) for name in HOST_SHORTHANDS for rule in host_rules(name, getattr(settings, name))]
+    return LoadSpec(
+        loader=loader,
+        source=source,
+        staging=settings.staging or loader.staging_for(source),
+        chunk_bytes=settings.chunk_size or loader.chunk_bytes,
+        threads=settings.threads,
+        numa_bind=settings.numa_bind,
+        schedule=settings.schedule or loader.schedule,
+        max_bytes=settings.max_bytes,
+        time_limit=settings.time_limit,
+        split_mode=split_mode,
+        gpu_layers=-1 if settings.gpu_layers is None else settings.gpu_layers,
+        tensor_split=settings.tensor_split or (),
+        main_gpu=settings.main_gpu or 0,
+        gpu_names=settings.device or (),
+        overrides=tuple(Override(rule.partition("=")[0], rule.partition("=")[2], implied) for rule, implied in rules),
+    )
+
+
+def in_effect(settings: S, spec: LoadSpec) -> S:
+    """The options with what they left open filled in, to be shown and stored."""
+    return dataclasses.replace(
+        settings,
+        pattern=spec.loader.name,
+        source=spec.source,
+        load_mode=spec.load_mode,
+        staging=spec.staging,
+        chunk_size=spec.chunk_bytes,
+        schedule=spec.schedule,
+        split_mode=None if spec.loader.fixed else spec.split_mode,
+    )
+
+
+def _split_mode(settings: Settings, loader: Loader) -> str:
     placing = [name for name in PLACEMENT if is_given(getattr(settings, name))]
     if placing and settings.split_mode == "replicate":
         raise UsageError(
             f"--{placing[0].replace('_', '-')} places tensors, and --split-mode replicate puts every one on every "
             "device. Drop one of the two."
         )
-    _source_and_staging(settings, integrated=False)
-    usual_split = pattern.split_mode if pattern.split_mode != "replicate" else "layer" if placing else None
-    return dataclasses.replace(
-        settings,
-        chunk_size=settings.chunk_size or pattern.chunk_size,
-        schedule=settings.schedule or pattern.schedule,
-        split_mode=settings.split_mode or usual_split,
-    )
-
-
-def resolve(settings: S, integrated: bool = False) -> S:
-    """With nothing left open, for devices of which some are `integrated` or none is."""
-    settings = with_pattern_defaults(settings)
-    source, staging = _source_and_staging(settings, integrated)
-    return dataclasses.replace(
-        settings,
-        split_mode=settings.split_mode or "replicate",
-        source=source,
-        load_mode=LOAD_MODES[source],
-        staging=staging,
-    )
+    return settings.split_mode or ("layer" if placing and loader.split_mode == "replicate" else loader.split_mode)
 
 
 def named_sources(source: str | None, load_mode: str | None) -> set[str]:
@@ -154,18 +211,18 @@ def asks_for_source(settings: Settings) -> bool:
     return bool(named_sources(settings.source, settings.load_mode)) or settings.staging == "none"
 
 
-def _source_and_staging(settings: Settings, integrated: bool) -> tuple[str, str]:
-    pattern = PATTERNS[settings.pattern]
+def _source(settings: Settings, loader: Loader, integrated: bool) -> str:
     asked = named_sources(settings.source, settings.load_mode)
     if len(asked) > 1:
         raise UsageError(
             f"--source {settings.source} contradicts --load-mode {settings.load_mode}, which reads the file another "
             "way. Keep one."
         )
-    source = asked.pop() if asked else "buffered" if integrated and not pattern.maps_on_integrated else pattern.source
+    usual = loader.source_on_integrated if integrated and loader.source_on_integrated else loader.source
+    source = asked.pop() if asked else usual
     if settings.staging == "none" and source != "mmap":
         raise UsageError(
             "--staging none copies straight from a mapping, and this load reads the file. Pass --source mmap, or "
             "--staging heap or pinned."
         )
-    return source, settings.staging or pattern.staging_for(source)
+    return source

@@ -3,12 +3,13 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gguf_profile.options import options_of, switch
-from gguf_profile.plan.flags import FITTING, NAMES_MODEL, NO_BEARING, NOT_MODELLED
-from gguf_profile.plan.settings import PLACEMENT, Settings
+from gguf_profile.plan import LoadSpec, Settings
+from gguf_profile.plan.loaders.llama_cpp import fitting_note
+from gguf_profile.program.flags import FITTING, NAMES_MODEL, NO_BEARING, NOT_MODELLED
 from gguf_profile.text import suggestion
 
 _STRAIGHT = str.maketrans("\u201c\u201d\u201e\u2018\u2019\u00a0", '"""\'\' ')
@@ -24,9 +25,11 @@ _READ_BY_LOADER = re.compile(r"GGML_CUDA_(NO_PINNED|ENABLE_UNIFIED_MEMORY|REGIST
 _OPTIONS = options_of(Settings)
 _MODELLED = {
     flag: name
-    for name in (*PLACEMENT, "split_mode", "load_mode")
-    for flag in (f"--{name.replace('_', '-')}", *_OPTIONS[name].aliases)
+    for name, option in _OPTIONS.items()
+    if option.aliases
+    for flag in (f"--{name.replace('_', '-')}", *option.aliases)
 }
+"""An option with an alias is llama.cpp's own."""
 _LOAD_MODES = {"--mmap": "mmap", "--no-mmap": "none", "-dio": "dio", "--direct-io": "dio"}
 _REFUSED = {flag: reason for reason, flags in NOT_MODELLED.items() for flag in flags}
 _BEARING = {*_MODELLED, *_LOAD_MODES, *_REFUSED}
@@ -57,6 +60,18 @@ def read_command_line(text: str) -> Pasted:
         them = "them" if len(refused) > 1 else "it"
         raise ValueError(f"{'; '.join(refused)}. That is not modelled. Take {them} out to replay the rest")
     return pasted
+
+
+def with_notes_on_flags(notes: Iterable[str], settings: Settings, spec: LoadSpec, model: str) -> tuple[str, ...]:
+    """Adds what was made of the flags of --llama-args that are no options here."""
+    notes = list(notes)
+    if left_out := (settings.llama_args or "").split():
+        notes.append(fitting_note(spec))
+    if named := [flag for flag in left_out if flag in NAMES_MODEL]:
+        notes.append(f"{model} is loaded in place of the model that {' and '.join(named)} names.")
+    if idle := [flag for flag in left_out if flag not in NAMES_MODEL | FITTING]:
+        notes.append(f"These llama.cpp flags have no bearing on loading the weights: {' '.join(idle)}.")
+    return tuple(dict.fromkeys(notes))
 
 
 def _value(flag: str, name: str, values: list[str]) -> object:
@@ -146,6 +161,9 @@ def _from_variable(name: str, value: str) -> Iterator[tuple[str, list[str]]]:
         flag = "--" + name.removeprefix("LLAMA_ARG_").lower().replace("_", "-")
         off = value.lower() in ("0", "false", "off", "disabled")
         if flag in _LOAD_MODES or flag in ("--cpu-moe", "--mlock", "--no-host"):
-            yield from [("--no-mmap", [])] if off and flag == "--mmap" else [] if off else [(flag, [])]
+            if not off:
+                yield flag, []
+            elif flag == "--mmap":
+                yield "--no-mmap", []
         else:
             yield flag if flag in _KNOWN else f"{name}=…", [value]

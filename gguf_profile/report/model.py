@@ -6,8 +6,7 @@ from typing import Any
 from gguf_profile.marks import Mark
 from gguf_profile.model import Model
 from gguf_profile.options import options_of
-from gguf_profile.plan import Contents, Preview, Settings
-from gguf_profile.plan.patterns import PATTERNS
+from gguf_profile.plan import LOADERS, Contents, Preview, Settings
 from gguf_profile.plan.settings import is_given
 from gguf_profile.report.layout import paragraph, sections, table
 from gguf_profile.text import counted, listed, printable, spans
@@ -44,8 +43,8 @@ def model_text(model: Model) -> str:
 def describe_settings(config: Mapping[str, Any]) -> str:
     """The load in a phrase, from a configuration as a store holds it."""
     chunks = f" in {format_size(config['chunk_size'])} chunks" if config.get("chunk_size") else ""
-    pattern = PATTERNS.get(config.get("pattern", ""))
-    as_llama = not pattern or pattern.loads_host_tensors
+    loader = LOADERS.get(config.get("pattern", ""))
+    as_llama = not loader or loader.names_load_mode
     flags = [
         flag if value is True else f"{flag} {_flag_value(value)}"
         for name, flag in _FLAGS.items()
@@ -55,15 +54,16 @@ def describe_settings(config: Mapping[str, Any]) -> str:
     ]
     source = config.get("source") or ""
     usual = {
-        "source": source if as_llama or not pattern else pattern.source,
-        "staging": pattern and pattern.staging_for(source),
+        "source": source if as_llama or not loader else loader.source,
+        "staging": loader and loader.staging_for(source),
     }
     flags += [
         f"--{name} {config[name]}"
         for name in ("source", "staging", "threads")
         if config.get(name) not in (None, usual.get(name))
     ]
-    flags += ["--no-numa-bind"] * (config.get("numa_bind") is False)
+    if config.get("numa_bind") is False:
+        flags.append("--no-numa-bind")
     placed = f" ({' '.join(flags)})" if flags else ""
     return f"pattern {config.get('pattern')}{chunks}{placed}, {config.get('schedule')}"
 
@@ -77,12 +77,12 @@ def _flag_value(value: object) -> str:
 def plan_json(preview: Preview) -> dict[str, Any]:
     names = [tensor.name for tensor in preview.model.tensors]
     return {
-        "pattern": preview.settings.pattern,
-        "split_mode": preview.settings.split_mode,
-        "load_mode": preview.settings.load_mode,
-        "source": preview.settings.source,
-        "staging": preview.settings.staging,
-        "schedule": preview.settings.schedule,
+        "pattern": preview.spec.loader.name,
+        "split_mode": preview.spec.split_mode,
+        "load_mode": preview.spec.load_mode,
+        "source": preview.spec.source,
+        "staging": preview.spec.staging,
+        "schedule": preview.spec.schedule,
         "sample": preview.sample,
         "notes": preview.notes,
         "refusal": preview.refusal,

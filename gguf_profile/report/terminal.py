@@ -9,6 +9,7 @@ from gguf_profile.analysis.tables.devices import DeviceRow, NodeRow
 from gguf_profile.analysis.tables.loads import Load
 from gguf_profile.analysis.tables.operations import folded
 from gguf_profile.marks import Mark, marks_of, no_gpu_notice
+from gguf_profile.plan.loaders import trace
 from gguf_profile.report import imported, tuning
 from gguf_profile.report.layout import UNKNOWN, paragraph, sections, shown, table
 from gguf_profile.report.model import describe_settings
@@ -68,7 +69,7 @@ def _subject(summary: Summary) -> str:
     config = summary.config
     how = (
         f"a replay of an imported trace, {summary.method.schedule}"
-        if summary.method.loader == "like"
+        if summary.method.loader == trace.NAME
         else describe_settings(config)
     )
     how = "a tuning run" if summary.tuning else how

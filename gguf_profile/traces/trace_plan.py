@@ -12,7 +12,7 @@ from gguf_profile.config import Config
 from gguf_profile.errors import ProfileError, UsageError
 from gguf_profile.model import Model
 from gguf_profile.ops import NONE, Call, Kind, Ops, joined, rows
-from gguf_profile.options import options_of
+from gguf_profile.options import Tag, options_of, tagged
 from gguf_profile.plan import Settings
 from gguf_profile.store import Phase, RunInfo, Store
 from gguf_profile.text import counted
@@ -20,7 +20,7 @@ from gguf_profile.units import MIB
 
 MAX_OPS = 2_000_000
 _GENERATED_BYTES = 256 * MIB
-_STILL_APPLY = ("schedule", "time_limit", "numa_bind")
+_FROM_THE_TRACE = options_of(Settings).keys() - tagged(Settings, Tag.PACING)
 _VARIABLES = (
     "kind",
     "phase",
@@ -55,7 +55,7 @@ class TracePlan:
     def options(self, given: Mapping[str, Any], generated: bool) -> dict[str, Any]:
         """The run's options: the trace's layout of processes and GPUs, under those that were given."""
         given = {name: value for name, value in given.items() if value is not None}
-        if shaping := [name for name in given if name in options_of(Settings) and name not in _STILL_APPLY]:
+        if shaping := [name for name in given if name in _FROM_THE_TRACE]:
             raise UsageError(
                 f"--like takes the load from the trace, so --{shaping[0].replace('_', '-')} has no effect. Drop it."
             )
@@ -66,7 +66,7 @@ class TracePlan:
         gpus = self._gpus()
         one_process = len(np.unique(self.store.read("pid"))) == 1
         layout = {"device_ids": gpus, "schedule": "serial" if one_process and len(gpus) > 1 else "together"}
-        return layout | given | {"split_mode": "replicate"} | ({"cache": "warm"} if generated else {})
+        return layout | given | ({"cache": "warm"} if generated else {})
 
     @contextlib.contextmanager
     def explaining(self, config: Config) -> Iterator[None]:

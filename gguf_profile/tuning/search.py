@@ -6,8 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Protocol
 
+from gguf_profile.plan.loaders import pipelined
 from gguf_profile.units import KIB, MIB
 
+_PIPELINED = pipelined.LOADER.name
 _CHUNKS = (256 * KIB, 512 * KIB, MIB, 2 * MIB, 4 * MIB, 8 * MIB, 32 * MIB)
 _THREADS = (1, 2, 4, 8, 16, 32, 64)
 _USUAL_CHUNK, _USUAL_DIRECT_THREADS = 2 * MIB, 8
@@ -92,7 +94,7 @@ class _Field:
 
     def drop_parallel_readers(self) -> None:
         self._times = {
-            knobs: times for knobs, times in self._times.items() if knobs.pattern != "pipelined" or knobs.threads == 1
+            knobs: times for knobs, times in self._times.items() if knobs.pattern != _PIPELINED or knobs.threads == 1
         }
 
     def leaders(self, within: float, among: Iterable[Knobs] | None = None) -> list[Knobs]:
@@ -119,13 +121,13 @@ def search(bench: Bench, space: Space, default_time: float, warm: bool = False) 
     def beside(value: int | None, values: Sequence[int]) -> list[int]:
         return [other for other in values if value and other != value and value / 2 <= other <= value * 2]
 
-    ways = [Knobs("pipelined", source, staging) for source, staging in _SOURCES if space.maps or source != "mmap"]
+    ways = [Knobs(_PIPELINED, source, staging) for source, staging in _SOURCES if space.maps or source != "mmap"]
     # Direct reads bypass the cache, so where that is warm they are the least likely to win.
     field.measure(sorted(ways, key=lambda knobs: warm and knobs.source == "direct"))
     # All that follows builds on this choice.
     if len(close := field.leaders(_DROPPED_ABOVE[0])) > 1:
         field.measure(close[:_FINALISTS], again=True)
-    if best().pattern == "pipelined":
+    if best().pattern == _PIPELINED:
         # Threads come first: where storage is slow to answer, its rate grows with the requests in flight.
         usual = _USUAL_DIRECT_THREADS if best().source == "direct" else min(space.cpus, 16)
         sweep("threads", [count for count in _THREADS if count >= space.cpus / 16], usual)

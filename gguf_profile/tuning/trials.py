@@ -4,7 +4,7 @@ import json
 import statistics
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any, NamedTuple
 
 from gguf_profile.agent.messages import Planned
@@ -16,6 +16,7 @@ from gguf_profile.measure.deployment import Deployment
 from gguf_profile.measure.passes import CacheHistory, Pass, Passes
 from gguf_profile.measure.recorder import Recorder, describe_method
 from gguf_profile.output import Output
+from gguf_profile.plan import Loader, LoadSpec
 from gguf_profile.progress import Progress
 from gguf_profile.report.tuning import flags_of
 from gguf_profile.signals import Interrupt
@@ -32,7 +33,7 @@ _FIRST_OVERHEAD_SECONDS = 0.15
 class WholeLoad:
     """The load that trials take samples of."""
 
-    config: Config
+    spec: LoadSpec
     bytes: int
     notes: list[str]
 
@@ -72,14 +73,16 @@ class Trials:
     def overhead_seconds(self) -> float:
         return statistics.median(self._overheads[-9:] or [_FIRST_OVERHEAD_SECONDS])
 
-    def plan_whole(self, pattern: str) -> WholeLoad:
+    def plan_whole(self, loader: Loader) -> WholeLoad:
         """Later trials take samples of this load. A sample would fit where it does not, so they keep its split."""
         deployment = self.workers[None].deployment
-        config, planned = plan_and_check(deployment, load_config(**self.options, pattern=pattern))
+        config, spec, planned = plan_and_check(deployment, load_config(**self.options, pattern=loader.name))
         notes = [note for plan in planned.values() for note in plan.notes]
-        self._whole = WholeLoad(config, sum(plan.copied_bytes for plan in planned.values()), notes)
+        self._whole = WholeLoad(spec, sum(plan.copied_bytes for plan in planned.values()), notes)
         if self.recorder is None:
-            self.recorder = Recorder(self._output, deployment, config, planned, self._initialise(deployment, planned))
+            self.recorder = Recorder(
+                self._output, deployment, config, spec, planned, self._initialise(deployment, planned)
+            )
         return self._whole
 
     def _initialise(self, deployment: Deployment, planned: Mapping[str, Planned]) -> dict[str, int | None]:
@@ -108,8 +111,8 @@ class Trials:
         self, deployment: Deployment, knobs: Knobs, cache: str, max_bytes: int | None, seconds: float
     ) -> Outcome | None:
         begun = time.monotonic()
-        sample = {"max_bytes": max_bytes, "time_limit": max(seconds, 0.01), "split_mode": self._whole.config.split_mode}
-        config, planned = plan_and_check(
+        sample = {"max_bytes": max_bytes, "time_limit": max(seconds, 0.01), "split_mode": self._whole.spec.split_mode}
+        config, spec, planned = plan_and_check(
             deployment, load_config(**{**self.options, **knobs.options(), **sample}, cache=cache)
         )
         self._initialise(deployment, planned)
@@ -123,7 +126,7 @@ class Trials:
         fill_seconds = max(0, preparation - min(self._preparations, default=0)) if cache == "warm" else 0
         self._preparations.append(preparation)
         self._last = _LastTrial(
-            knobs, config, describe_method(config, planned, deployment.slots[0].survey.in_ram), measured, begun
+            knobs, config, describe_method(spec, config, planned, deployment.slots[0].survey.in_ram), measured, begun
         )
         planned_bytes = sum(plan.copied_bytes for plan in planned.values())
         pace, share = measured.projected_seconds / self._whole.bytes, measured.bytes / self._whole.bytes
@@ -162,5 +165,5 @@ class Trials:
             }
             for (knobs, cache, stage), (config, _, size) in self._rows.items()
         ]
-        texts = {"source", "staging", "load_mode", "environment"}
+        texts = {field.name for field in fields(Knobs) if field.type == str | None}
         return {name: [row[name] or "" if name in texts else row[name] for row in rows] for name in rows[0]}

@@ -13,6 +13,7 @@ from gguf_profile.config import Config
 from gguf_profile.devices.pinning import ALWAYS_STAGE, can_always_stage
 from gguf_profile.errors import ProfileError
 from gguf_profile.output import Output
+from gguf_profile.plan.loaders import chunked, llama_cpp
 from gguf_profile.progress import Progress
 from gguf_profile.signals import Interrupt
 from gguf_profile.store import Origin
@@ -59,11 +60,11 @@ class Tuner:
         return contextlib.closing(self._trials.workers[environment])
 
     def _tune(self) -> None:
-        workers, whole = self._trials.workers[None], self._trials.plan_whole("chunked")
+        workers, whole = self._trials.workers[None], self._trials.plan_whole(chunked.LOADER)
         self._notes += [*workers.notes, *whole.notes]
-        slots, opened, maps = workers.deployment.slots, workers.deployment.opened, whole.config.source == "mmap"
+        slots, opened, maps = workers.deployment.slots, workers.deployment.opened, whole.spec.mapped
         self._space = Space(
-            default=Knobs("chunked", None if maps else whole.config.source),
+            default=Knobs(chunked.LOADER.name, None if maps else whole.spec.source),
             cpus=len({cpu for slot in slots for cpu in opened[slot.address].cpus}),
             numa=any(slot.info.numa_node is not None for slot in slots),
             maps=maps,
@@ -77,17 +78,17 @@ class Tuner:
         with contextlib.ExitStack() as stack:
             deployment = stack.enter_context(self._workers(client, config, Progress())).deployment
             try:
-                default = self._trials.plan_whole("llama.cpp").config.load_mode
+                default = self._trials.plan_whole(llama_cpp.LOADER).spec.load_mode
             except ProfileError as error:
                 deployment.fleet.check()
                 self._notes.append(f"llama.cpp's options were not ranked. {error}")
                 return
             modes = dict.fromkeys([default, *["mmap"] * self._space.maps, "none", "dio"])
-            entrants = [Knobs("llama.cpp", load_mode=mode) for mode in modes]
+            entrants = [Knobs(llama_cpp.LOADER.name, load_mode=mode) for mode in modes]
             surveys = [slot.survey for slot in deployment.slots]
             safe = all(can_always_stage(survey.backend, survey.runtime_version) for survey in surveys)
             if default == "mmap" and safe and self._start_staging_workers(stack, config, local):
-                entrants.append(Knobs("llama.cpp", load_mode="mmap", environment=ALWAYS_STAGE))
+                entrants.append(Knobs(llama_cpp.LOADER.name, load_mode="mmap", environment=ALWAYS_STAGE))
             self._budget.rank(entrants, len(deployment.slots))
 
     def _start_staging_workers(self, stack: contextlib.ExitStack, config: Config, local: bool) -> bool:

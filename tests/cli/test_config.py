@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from gguf_profile import UsageError
 from gguf_profile.config import load_config
 from gguf_profile.hostlist import matches, parse_hostlist
-from gguf_profile.plan import resolve
+from gguf_profile.plan import in_effect, resolve
 from gguf_profile.text import parse_spans, printable, spans
 from gguf_profile.units import format_seconds, format_size, parse_percent, parse_seconds, parse_size
 
@@ -86,7 +86,8 @@ READS = {
 
 def configured(folder, keys, options):
     (folder / "c.toml").write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items()))
-    return resolve(load_config(folder / "c.toml", **options))
+    given = load_config(folder / "c.toml", **options)
+    return in_effect(given, resolve(given))
 
 
 def test_any_way_to_name_a_source_overrides_any_in_the_file(tmp_path):

@@ -17,7 +17,7 @@ import numpy as np
 from gguf import GGUFEndian, GGUFWriter
 
 from gguf_profile import ProfileError, plan_model, read_model
-from gguf_profile.plan.patterns import PATTERNS
+from gguf_profile.plan import LOADERS
 from gguf_profile.report.layout import to_json
 from gguf_profile.report.model import model_json, model_text, plan_json, plan_text
 from tests.support.loads import decoder, write_model
@@ -75,7 +75,7 @@ def check(path, chance):
     texts = [model_text(model), to_json(model_json(model))]
     with contextlib.suppress(ProfileError):
         split = chance.choice(("replicate", "layer", "row", "none"))
-        preview = plan_model(path, pattern=chance.choice(list(PATTERNS)), split_mode=split, devices=2)
+        preview = plan_model(path, pattern=chance.choice(list(LOADERS)), split_mode=split, devices=2)
         texts += [plan_text(preview), to_json(plan_json(preview))]
     assert all(text.replace("\n", "").isprintable() for text in texts)
     return True

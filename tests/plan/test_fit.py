@@ -3,9 +3,10 @@
 import pytest
 
 from gguf_profile import UsageError, plan_model
+from gguf_profile.ops import joined
 from gguf_profile.plan import Settings
-from gguf_profile.plan.fit import READ_INSTEAD, DeviceDemand, NodeDemand, Ram, fit_load
-from gguf_profile.plan.notes import SPLIT_INSTEAD
+from gguf_profile.plan.fit import READ_INSTEAD, SPLIT_INSTEAD, DeviceDemand, NodeDemand, Ram, fit_load
+from gguf_profile.plan.loaders import trace
 from gguf_profile.report.model import plan_text
 from tests.support import sysroot as made_up
 
@@ -36,11 +37,11 @@ def on_an_apu(available, devices=1, in_ram=True, fixed=False, **options):
     """A model of 100 bytes, which takes 10 more for staging where it is read."""
 
     def plan(settings):
-        each = 100 if settings.split_mode == "replicate" else 100 // devices
+        each = 100 if settings.replicas else 100 // devices
         demands = [DeviceDemand(number, "the APU", 0, each, 1000, in_ram) for number in range(devices)]
         return None, [NodeDemand(demands, Ram("the host", available, 0 if settings.source == "mmap" else 10, 100))]
 
-    return fit_load(Settings(**options), plan, integrated=True, fixed=fixed)
+    return fit_load(Settings(**options), plan, integrated=True, loader=trace.replaying(joined()) if fixed else None)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +57,7 @@ def on_an_apu(available, devices=1, in_ram=True, fixed=False, **options):
 )
 def test_an_apu_maps_the_model_only_where_ram_holds_it_twice(available, options, source, notes):
     fit = on_an_apu(available, **options)
-    assert (fit.refusal, fit.settings.source, fit.notes) == (None, source, notes)
+    assert (fit.refusal, fit.spec.source, fit.notes) == (None, source, notes)
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from gguf_profile import read_model
 from gguf_profile.devices.host import HostDevice
 from gguf_profile.ops import COPIES, Call
-from gguf_profile.plan import Node, Settings, plan_load
-from gguf_profile.plan.patterns import PATTERNS
+from gguf_profile.plan import LOADERS, Node, Settings, plan_load, resolve
 from gguf_profile.replay import Replay, direct_block_bytes
 from tests.support.loads import F16, F32, Q8, write_shards
 
@@ -28,7 +27,7 @@ TENSORS = st.dictionaries(
 def loads(draw):
     count, split = draw(st.integers(1, 4)), draw(st.sampled_from(["replicate", "layer", "row", "none"]))
     knobs = {
-        "pattern": st.sampled_from(list(PATTERNS)),
+        "pattern": st.sampled_from(list(LOADERS)),
         "load_mode": st.sampled_from([None, "mmap", "none", "dio"]),
         "chunk_size": st.none() | st.integers(3000, 100_000),
         "staging": st.sampled_from([None, None, "heap", "pinned"]),
@@ -52,7 +51,7 @@ def loads(draw):
 def planned(disk, tensors, shards, load):
     model = read_model(write_shards(disk / "property", tensors, shards, random=True, block_count=5)[0])
     knobs, count, threads = load
-    return model, [plan_load(model, knobs, [None] * count, devices, Node()) for devices in threads]
+    return model, [plan_load(model, resolve(knobs), [None] * count, devices, Node()) for devices in threads]
 
 
 def assert_disjoint(spans, size):

@@ -34,7 +34,7 @@ def calls(plan):
 
 
 def one_device(model, node=None, **options):
-    return plan_load(model, Settings(**options), [None], [0], node)
+    return plan_load(model, resolve(Settings(**options)), [None], [0], node)
 
 
 def test_chunked(made):
@@ -172,7 +172,7 @@ def test_integrated_devices_are_not_fed_from_a_mapping():
 @pytest.mark.parametrize(("mode", "call"), [("mmap", Call.POPULATE), ("none", Call.READ)])
 def test_a_nodes_work_is_done_once(nine, mode, call):
     settings = Settings(pattern="llama.cpp", load_mode=mode, tensor_split=(0, 1, 1))
-    tables = [plan_load(nine, settings, [None] * 3, [device]).ops for device in range(3)]
+    tables = [plan_load(nine, resolve(settings), [None] * 3, [device]).ops for device in range(3)]
     assert [int(((ops["call"] == call) & (ops["tensor"] <= 0)).sum()) for ops in tables] == [0, 1, 0]
 
 

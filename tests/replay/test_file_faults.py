@@ -11,7 +11,7 @@ from gguf_profile import read_model
 from gguf_profile.devices.host import HostDevice
 from gguf_profile.errors import ProfileError
 from gguf_profile.ops import Call
-from gguf_profile.plan import Settings, plan_load
+from gguf_profile.plan import Settings, plan_load, resolve
 from gguf_profile.replay import Replay, initialize
 from gguf_profile.units import MIB
 
@@ -19,7 +19,7 @@ from gguf_profile.units import MIB
 @contextlib.contextmanager
 def replay_of(model, path, **load):
     model = dataclasses.replace(model, files=(model.files[0]._replace(path=path),))
-    plan, device = plan_load(model, Settings(**load), [None], [0]), HostDevice()
+    plan, device = plan_load(model, resolve(Settings(**load)), [None], [0]), HostDevice()
     device.reserve(plan.allocations(0)["bytes"].tolist(), keep_all=True)
     replay = Replay(model, plan.ops, {0: device})
     try:

@@ -10,8 +10,7 @@ import xarray as xr
 from gguf_profile import ProfileError, plan_model, read_model
 from gguf_profile.devices.host import HostDevice
 from gguf_profile.ops import Call, Kind
-from gguf_profile.plan import Settings, plan_load
-from gguf_profile.plan.patterns import PATTERNS
+from gguf_profile.plan import LOADERS, Settings, plan_load, resolve
 from gguf_profile.replay import Replay
 from tests.support.commands import ROOT
 from tests.support.loads import decoder, write_shards
@@ -67,7 +66,7 @@ def test_every_pattern_split_and_mode_verifies_on_the_stand_in(cli, padded, stan
     lines = cli(
         padded.path, command=[sys.executable, "-m", "tests.support.standin.every_load"], env=env
     ).out.splitlines()
-    assert len(lines) == len(PATTERNS) * 4 * 3 * 2
+    assert len(lines) == len(LOADERS) * 4 * 3 * 2
     assert all(int(line.split()[-1]) >= 0.9 * padded.tensor_bytes for line in lines)
 
 
@@ -113,7 +112,7 @@ def test_a_failed_pass_counts_only_what_arrived(padded):
             if next(self.count) == 6:
                 raise ProfileError("planted")
 
-    plan, device = plan_load(padded, Settings(pattern="llama.cpp", load_mode="none"), [None], [0]), Failing()
+    plan, device = plan_load(padded, resolve(Settings(pattern="llama.cpp", load_mode="none")), [None], [0]), Failing()
     device.reserve(plan.allocations(0)["bytes"].tolist(), keep_all=False)
     replay = Replay(padded, plan.ops, {0: device})
     with pytest.raises(ProfileError, match="planted"):

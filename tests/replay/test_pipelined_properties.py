@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from gguf_profile import read_model
 from gguf_profile.ops import Call, file_ranges, merge_ranges, range_bytes
-from gguf_profile.plan import Node, Settings, plan_load
+from gguf_profile.plan import Node, Settings, plan_load, resolve
 from gguf_profile.replay import Replay, Team, direct_block_bytes, shared_ring
 from gguf_profile.units import GIB, MIB
 from tests.plan.test_properties import TENSORS, LateDevice
@@ -30,7 +30,7 @@ KNOBS = st.builds(
 def team_plans(disk, tensors, shards, knobs, count):
     model = read_model(write_shards(disk / "team", tensors, shards, random=True, block_count=5)[0])
     node = Node(block_bytes=direct_block_bytes(model))
-    return model, [plan_load(model, knobs, [None] * count, [device], node) for device in range(count)]
+    return model, [plan_load(model, resolve(knobs), [None] * count, [device], node) for device in range(count)]
 
 
 @settings(max_examples=100)
@@ -74,7 +74,7 @@ def test_a_team_delivers_the_same_bytes_to_each_device_wherever_it_stops(disk, t
 def test_a_plan_within_ranges_copies_just_those_bytes(disk, tensors, knobs, edges):
     model, (whole,) = team_plans(disk, tensors, 2, knobs, 1)
     ranges = np.sort(edges[: len(edges) // 2 * 2]).reshape(-1, 2)
-    copies = plan_load(model, knobs, [None], [0], Node(), ranges).copies(0)
+    copies = plan_load(model, resolve(knobs), [None], [0], Node(), ranges).copies(0)
 
     def covered(spans):
         return {byte for begin, end in spans.tolist() for byte in range(begin, end)}
@@ -95,4 +95,4 @@ def test_staging_is_bounded_whatever_the_model_and_the_machine(tmp_path):
             ("direct", Node(cpus=256), 128 * MIB),
         ):
             knobs = Settings(pattern="pipelined", source=source)
-            assert plan_load(model, knobs, [None], [0], node).staging_bytes == expected
+            assert plan_load(model, resolve(knobs), [None], [0], node).staging_bytes == expected

@@ -13,8 +13,7 @@ from gguf_profile.analysis.tables.pass_table import PassTable
 from gguf_profile.analysis.tables.projection import projected_seconds
 from gguf_profile.devices.host import HostDevice
 from gguf_profile.ops import COPIES, Call, joined, rows
-from gguf_profile.plan import Node, Settings, Whole, plan_load
-from gguf_profile.plan.patterns import PATTERNS
+from gguf_profile.plan import LOADERS, Node, Settings, Whole, plan_load, resolve
 from gguf_profile.replay import Replay, Timings, project_ns
 from gguf_profile.storage import page_cache
 from gguf_profile.store import Store
@@ -24,7 +23,7 @@ from tests.support.loads import F32, needs_shared, restore_shared_models, write_
 
 HOUR_NS = 3600 * 10**9
 LOADS = [
-    *({"pattern": pattern} for pattern in PATTERNS),
+    *({"pattern": pattern} for pattern in LOADERS),
     {"pattern": "llama.cpp", "load_mode": "none"},
     {"pattern": "llama.cpp", "chunk_size": 16 * MIB, "staging": "pinned"},
     {"pattern": "pipelined", "chunk_size": 16 * MIB},
@@ -61,7 +60,7 @@ def large(disk):
 
 @contextlib.contextmanager
 def replayed(model, load, device, cache, limit_ns):
-    plan = plan_load(model, Settings(**load), [None], [0], Node())
+    plan = plan_load(model, resolve(Settings(**load)), [None], [0], Node())
     device.reserve(plan.allocations(0)["bytes"].tolist(), keep_all=True)
     replay = Replay(model, plan.ops, {0: device})
     try:
@@ -74,14 +73,16 @@ def replayed(model, load, device, cache, limit_ns):
 
 
 @needs_shared
-@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize("pattern", LOADERS)
 def test_a_limit_does_not_change_the_plan(tmp_path, pattern):
     model = read_model(restore_shared_models(tmp_path) / "qwen3moe-30b-q4_k_m.gguf")
     settings = Settings(pattern=pattern, cpu_moe=True)
-    plain, limited = (plan_load(model, dataclasses.replace(settings, time_limit=t), [None], [0]) for t in (None, 3600))
+    plain, limited = (
+        plan_load(model, resolve(dataclasses.replace(settings, time_limit=t)), [None], [0]) for t in (None, 3600)
+    )
     assert np.array_equal(plain.ops, limited.ops)
     assert (plain.notes, plain.sample) == (limited.notes, limited.sample)
-    if PATTERNS[pattern].populate:
+    if pattern.startswith("llama.cpp"):
         populated = limited.ops["bytes"][limited.ops["call"] == Call.POPULATE].sum()
         assert populated == limited.whole.file_bytes == model.files[0].bytes > 17 * GIB
 

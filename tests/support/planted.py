@@ -8,7 +8,7 @@ import gguf_profile
 from gguf_profile.config import load_config
 from gguf_profile.ops import Kind
 from gguf_profile.output import Output
-from gguf_profile.plan import resolve
+from gguf_profile.plan import in_effect, resolve
 from gguf_profile.store import Phase, Record, Writer
 from tests.support.headers import info_of
 
@@ -62,7 +62,8 @@ def planted(path, passes, ceilings=None, devices=None, nodes=1, attributes=None,
     `ceilings` maps "storage", "link together" and so on to GB/s, or to a list by device.
     `devices` has device variables.
     """
-    config, count = resolve(load_config(**options)), len(passes[0][1])
+    given = load_config(**options)
+    config, count = in_effect(given, resolve(given)), len(passes[0][1])
     hosts = [f"node{device * nodes // count}" for device in range(count)]
     places = {
         "host": hosts,

@@ -16,7 +16,8 @@ from gguf_profile.analysis.tables.loads import Load
 from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.analysis.tables.stragglers import Straggler, crowded_nodes
 from gguf_profile.ops import Kind
-from gguf_profile.plan.advice import Advice, advice_for, load_mode_flags
+from gguf_profile.plan.advice import Advice, load_mode_flags
+from gguf_profile.plan.loaders import advice_for
 from gguf_profile.store import Method, RunInfo
 
 TRIVIAL_SHARE, TRIVIAL_SECONDS = 0.1, 0.005

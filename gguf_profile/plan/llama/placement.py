@@ -10,12 +10,11 @@ from numpy.typing import NDArray
 
 from gguf_profile.errors import UsageError
 from gguf_profile.model import Model, Tensor
-from gguf_profile.plan.llama.roles import INPUT, has_no_kernel, tensor_uses
+from gguf_profile.plan.llama.roles import INPUT, has_no_kernel, read_on_demand, tensor_uses
 from gguf_profile.plan.node import Node
-from gguf_profile.plan.patterns import PATTERNS
-from gguf_profile.plan.settings import HOST_SHORTHANDS, Settings
-from gguf_profile.plan.values import host_rules
+from gguf_profile.plan.spec import LoadRequest, LoadSpec
 from gguf_profile.text import counted
+from gguf_profile.units import format_size
 
 HOST = -1
 UNQUANTIZED = {"F64", "F32", "F16", "BF16", "F8_E4M3", "I8", "I16", "I32", "I64"}
@@ -33,21 +32,23 @@ class Parts(NamedTuple):
         return Parts(*(column[which] for column in self))
 
 
-def place(model: Model, settings: Settings, free_bytes: Sequence[int | None], node: Node) -> tuple[Parts, list[str]]:
-    """Split a model as llama.cpp does, in the order that it creates tensors. Also returns notes."""
-    count, pattern = len(free_bytes), PATTERNS[settings.pattern]
-    gpus, main = _chosen(settings, count, node)
-    by_rows = settings.split_mode == "row"
-    bounds = _bounds(settings, gpus, node.total_bytes if by_rows and node.total_bytes else free_bytes)
+def split_model(request: LoadRequest, needs_kernels: bool, output_first: bool) -> tuple[Parts, list[str]]:
+    """Split a model as llama.cpp does, in the order that it creates tensors. Also returns notes.
+
+    With `needs_kernels`, a tensor that the GPU back end cannot use stays on the host. With `output_first`, the
+    output is the first layer that -ngl offloads, and otherwise the last.
+    """
+    model, spec, node, count = request.model, request.spec, request.node, request.node_devices
+    gpus, main = _chosen(spec, count, node)
+    by_rows = spec.split_mode == "row"
+    bounds = _bounds(spec, gpus, node.total_bytes if by_rows and node.total_bytes else request.free_bytes)
     blocks, uses = tensor_uses(model)
-    slots = _offloaded(settings, blocks) if gpus else range(0)
+    slots = _offloaded(spec.gpu_layers, blocks, output_first) if gpus else range(0)
     shares = np.arange(len(slots), dtype=np.float32) / np.float32(len(slots) or 1)
     owners = {slot: gpus[at] for slot, at in zip(slots, np.searchsorted(bounds, shares, side="right"), strict=True)}
-    given = [rule.partition("=") for rule in settings.override_tensor or ()]
-    implied = [rule.partition("=") for name in HOST_SHORTHANDS for rule in host_rules(name, getattr(settings, name))]
     rules = [
         (re.compile(regex).search, HOST if name == "CPU" else node.find(name, count, "--override-tensor"))
-        for regex, _, name in given + implied
+        for regex, name, _ in spec.overrides
     ]
 
     found: dict[tuple[int, int], tuple[int, int]] = {}
@@ -56,7 +57,7 @@ def place(model: Model, settings: Settings, free_bytes: Sequence[int | None], no
         forced = next((device for search, device in rules if search(tensor.name)), None) if rules else None
         if forced is not None:
             found[forced, index] = 0, tensor.bytes
-        elif slot == INPUT or slot not in owners or (pattern.needs_kernels and has_no_kernel(tensor)):
+        elif slot == INPUT or slot not in owners or (needs_kernels and has_no_kernel(tensor)):
             found[HOST, index] = 0, tensor.bytes
         elif by_rows and matrix:
             for device, span in zip(gpus, _row_spans(tensor, bounds), strict=True):
@@ -64,37 +65,40 @@ def place(model: Model, settings: Settings, free_bytes: Sequence[int | None], no
         else:
             found[main if by_rows else owners[slot], index] = 0, tensor.bytes
     parts = Parts(*np.array([key + span for key, span in found.items() if span[1]], np.int64).reshape(-1, 4).T)
-
-    notes = [
-        f"--override-tensor {regex}={name} matches no tensor."
-        for (regex, _, name), (search, _) in zip(given, rules, strict=False)
-        if not any(search(tensor.name) for tensor in model.tensors)
-    ]
-    if settings.split_mode != "none" and any((settings.tensor_split or ())[len(gpus) :]):
-        notes.append(f"--tensor-split has more shares than the {counted(len(gpus), 'device')}; the rest are unused.")
-    return parts, notes
+    return parts, list(_notes(model, spec, len(gpus)))
 
 
-def _chosen(settings: Settings, count: int, node: Node) -> tuple[list[int], int]:
+def _notes(model: Model, spec: LoadSpec, gpus: int) -> Iterator[str]:
+    for regex, name, implied in spec.overrides:
+        if not implied and not any(re.search(regex, tensor.name) for tensor in model.tensors):
+            yield f"--override-tensor {regex}={name} matches no tensor."
+    if spec.split_mode != "none" and any(spec.tensor_split[gpus:]):
+        yield f"--tensor-split has more shares than the {counted(gpus, 'device')}; the rest are unused."
+    if spec.main_gpu and spec.split_mode == "layer":
+        yield "--main-gpu has no effect on a split by layers."
+    for tensor in filter(read_on_demand, model.tensors):
+        yield f"llama.cpp reads {tensor.name} ({format_size(tensor.bytes)}) on demand, so it is not loaded."
+
+
+def _chosen(spec: LoadSpec, count: int, node: Node) -> tuple[list[int], int]:
     """The devices that take layers, and the main one."""
-    names = settings.device or ()
+    names, main = spec.gpu_names, spec.main_gpu
     gpus = [node.find(name, count, "--device") for name in names if name != "none"] if names else list(range(count))
-    main = settings.main_gpu or 0
-    if not gpus or settings.split_mode == "layer":
+    if not gpus or spec.split_mode == "layer":
         return gpus, HOST
-    if main < 0 and settings.split_mode == "none":
+    if main < 0 and spec.split_mode == "none":
         return [], HOST
     if not 0 <= main < len(gpus):
         raise UsageError(
             f"--main-gpu is {main}, among {counted(len(gpus), 'device')} numbered from 0. "
             "Lower it, or take more with --devices."
         )
-    return [gpus[main]] if settings.split_mode == "none" else gpus, gpus[main]
+    return [gpus[main]] if spec.split_mode == "none" else gpus, gpus[main]
 
 
-def _bounds(settings: Settings, gpus: list[int], memory: Sequence[int | None]) -> NDArray[np.float32]:
+def _bounds(spec: LoadSpec, gpus: list[int], memory: Sequence[int | None]) -> NDArray[np.float32]:
     """Each device's cumulative share. llama.cpp works in float32, and a wider type moves some layers."""
-    asked = [*(settings.tensor_split or ()), *[0.0] * len(gpus)][: len(gpus)]
+    asked = [*spec.tensor_split, *[0.0] * len(gpus)][: len(gpus)]
     sizes = [memory[gpu] for gpu in gpus]
     shares = np.array(asked, np.float32)
     if not shares.any():
@@ -103,11 +107,10 @@ def _bounds(settings: Settings, gpus: list[int], memory: Sequence[int | None]) -
     return np.asarray(sums / sums[-1:])
 
 
-def _offloaded(settings: Settings, blocks: int) -> range:
-    asked = settings.gpu_layers
-    if asked is None or not 0 <= asked <= blocks:
+def _offloaded(asked: int, blocks: int, output_first: bool) -> range:
+    if not 0 <= asked <= blocks:
         return range(blocks + 1)
-    end = blocks + PATTERNS[settings.pattern].offloads_output_first
+    end = blocks + 1 if output_first else blocks
     return range(end - asked, end)
 
 

@@ -1,18 +1,18 @@
 """Where each part lies in its device's memory, and when that memory is allocated."""
 
 import bisect
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gguf_profile.model import Model
 from gguf_profile.ops.table import Call, Ops, joined, rows
 from gguf_profile.plan.llama.placement import UNQUANTIZED, Parts
+from gguf_profile.plan.steps.draft import Draft
+from gguf_profile.plan.steps.transfers import Integers
 from gguf_profile.units import MIB
 
-Integers = NDArray[np.int64]
 _ROW_ELEMENTS, _TENSOR_ALIGNMENT = 512, 128
 
 
@@ -27,36 +27,73 @@ class Layout(NamedTuple):
     """The part that each row of `setup` comes just before. None: all come before the first copy."""
 
 
-def lay_out(allocator: str, model: Model, parts: Parts, device: int) -> Layout:
-    """Allocate for one device's parts, in their order."""
-    count = len(parts.bytes)
-    each, zeros = np.arange(count), np.zeros(count, np.int64)
-    if allocator == "caching":
+def allocate_each(draft: Draft, padded: bool = False) -> None:
+    """Each part has an allocation of its own, made just before its first copy."""
+
+    def lay_out(parts: Parts, device: int) -> Layout:
+        each, zeros = np.arange(len(parts.bytes)), np.zeros_like(parts.bytes)
+        pads = _pads(draft.request.model, parts, quantized_only=False) if padded else zeros
+        sizes = parts.bytes + pads
+        allocations = rows(Call.ALLOCATE, len(each), device=device, tensor=parts.tensor, allocation=each, bytes=sizes)
+        fills = _fills(Call.FILL_BLOCKING, parts, pads, each, zeros)
+        return Layout(each, zeros, joined(allocations, fills), np.r_[each, np.flatnonzero(pads)])
+
+    _allocate(draft, lay_out)
+
+
+def allocate_buffer(draft: Draft, padded: bool = False) -> None:
+    """Each device has one allocation, made before any copy."""
+
+    def lay_out(parts: Parts, device: int) -> Layout:
+        zeros = np.zeros_like(parts.bytes)
+        pads = _pads(draft.request.model, parts, quantized_only=True) if padded else zeros
+        sizes = parts.bytes + pads
+        sizes += -sizes % _TENSOR_ALIGNMENT
+        offsets = sizes.cumsum() - sizes
+        allocation = rows(Call.ALLOCATE, 1, device=device, allocation=0, bytes=sizes.sum())
+        return Layout(zeros, offsets, joined(allocation, _fills(Call.FILL_AND_WAIT, parts, pads, zeros, offsets)), None)
+
+    draft.one_allocation = True
+    _allocate(draft, lay_out)
+
+
+def allocate_cached(draft: Draft) -> None:
+    """As PyTorch's caching allocator does."""
+
+    def lay_out(parts: Parts, device: int) -> Layout:
         segments, places = caching_allocator(parts.bytes.tolist())
-        allocation, offset = np.array(places, np.int64).reshape(count, 2).T
+        allocation, offset = np.array(places, np.int64).T
         first = np.unique(allocation, return_index=True)[1]
         setup = rows(Call.ALLOCATE, len(first), device=device, allocation=allocation[first], bytes=segments)
         return Layout(allocation, offset, setup, first)
 
-    pads = zeros if allocator in ("tensor", "packed") else _pads(model, parts, quantized_only=allocator == "buffer")
-    sizes, padded = parts.bytes + pads, np.flatnonzero(pads)
-    if allocator in ("buffer", "packed"):
-        sizes += -sizes % _TENSOR_ALIGNMENT
-        allocation, offset, fill, before = zeros, sizes.cumsum() - sizes, Call.FILL_AND_WAIT, None
-        allocations = rows(Call.ALLOCATE, 1, device=device, allocation=0, bytes=sizes.sum())
-    else:
-        allocation, offset, fill, before = each, zeros, Call.FILL_BLOCKING, np.r_[each, padded]
-        allocations = rows(Call.ALLOCATE, count, device=device, tensor=parts.tensor, allocation=each, bytes=sizes)
-    fills = rows(
-        fill,
+    _allocate(draft, lay_out)
+
+
+def _allocate(draft: Draft, lay_out: Callable[[Parts, int], Layout]) -> None:
+    for device in dict.fromkeys(draft.parts.device.tolist()):
+        own = np.flatnonzero(draft.parts.device == device)
+        own = own[draft.place_in_memory[own].argsort()]
+        layout = lay_out(draft.parts.take(own), device)
+        draft.copies["allocation"][own], draft.copies["device_offset"][own] = layout.allocation, layout.offset
+        if layout.before is None:
+            draft.setup = joined(draft.setup, layout.setup)
+        else:
+            draft.late_setup = joined(draft.late_setup, layout.setup)
+            draft.late_setup_before = np.r_[draft.late_setup_before, own[layout.before]]
+
+
+def _fills(call: Call, parts: Parts, pads: Integers, allocation: Integers, offset: Integers) -> Ops:
+    padded = np.flatnonzero(pads)
+    return rows(
+        call,
         len(padded),
-        device=device,
+        device=parts.device[padded],
         tensor=parts.tensor[padded],
         allocation=allocation[padded],
         device_offset=(offset + parts.bytes)[padded],
         bytes=pads[padded],
     )
-    return Layout(allocation, offset, joined(allocations, fills), before)
 
 
 def _pads(model: Model, parts: Parts, quantized_only: bool) -> Integers:

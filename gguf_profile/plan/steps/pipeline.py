@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gguf_profile.ops.table import Call, Ops, joined, rows
-from gguf_profile.plan.steps.allocators import Integers
-from gguf_profile.plan.steps.transfers import STAGING, cut
+from gguf_profile.plan.steps.transfers import STAGING, Integers, cut
 from gguf_profile.units import KIB, MIB
 
 HUGE_PAGE_BYTES = 2 * MIB

@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from gguf_profile.errors import UsageError
 from gguf_profile.ops.table import HOST_TENSORS, Call, Ops, blank_rows, fill_rows, inserted, joined, rows
-from gguf_profile.plan.steps.allocators import Integers
 from gguf_profile.units import MIB, format_size
 
 MAX_OPS_PER_DEVICE = 2_000_000
@@ -17,6 +16,7 @@ DIRECT_BYTES = 64 * MIB
 STAGING = HOST_TENSORS + 1
 _HOST_ALIGNMENT = 32
 
+Integers = NDArray[np.int64]
 PieceCall = tuple[Call, dict[str, ArrayLike]]
 
 

@@ -11,8 +11,8 @@ from gguf_profile.config import load_config
 from gguf_profile.errors import ProfileError
 from gguf_profile.model import Model
 from gguf_profile.ops import Kind
-from gguf_profile.plan import Node, preview_load
-from gguf_profile.plan.patterns import PATTERNS
+from gguf_profile.plan import LOADERS, Node, preview_load
+from gguf_profile.plan.loaders import chunked
 from gguf_profile.plan.preview import DevicePlan
 from gguf_profile.traces.infer.tables import DeviceTable
 
@@ -42,17 +42,17 @@ class Search:
         if (best := _best(plain)).likeness == 1:
             return best
         splits = [
-            trial for trial in plain if trial.likeness and PATTERNS[trial.options["pattern"]].split_mode != "replicate"
+            trial for trial in plain if trial.likeness and LOADERS[trial.options["pattern"]].split_mode != "replicate"
         ]
         return _best([best, *map(self._placed, splits), *map(self._with_host_experts, splits)])
 
     def _ways(self) -> Iterator[Options]:
-        for name, pattern in PATTERNS.items():
+        for name, loader in LOADERS.items():
             yield {"pattern": name}
-            if pattern.split_mode == "layer":
+            if loader.split_mode == "layer":
                 yield from ({"pattern": name, "load_mode": mode} for mode in ("none", "dio"))
         if (largest := int(max(sizes.max() for sizes in self._sizes))) % 4096 == 0:
-            yield {"pattern": "chunked", "chunk_size": largest}
+            yield {"pattern": chunked.LOADER.name, "chunk_size": largest}
 
     def _placed(self, plain: Trial) -> Trial:
         """Guess each device's layers from its bytes, then move one layer at a time while that helps."""

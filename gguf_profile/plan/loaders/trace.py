@@ -1,19 +1,33 @@
-"""A plan from a table of allocations and copies that was made elsewhere."""
+"""A traced load, replayed: its table of allocations and copies is ready made."""
 
-from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from gguf_profile.model import Model
 from gguf_profile.ops.ranges import Ranges, file_ranges, overlaps, range_bytes
 from gguf_profile.ops.table import COPIES, NONE, Call, Ops, inserted, joined, taken
-from gguf_profile.plan.planner import Plan, Whole
+from gguf_profile.plan.advice import Advice
+from gguf_profile.plan.planned import Plan, Whole
+from gguf_profile.plan.spec import Loader, LoadRequest
 from gguf_profile.plan.steps.lanes import selecting
 from gguf_profile.plan.steps.opening import open_files
 
+NAME = "like"
+IMPORTED_ADVICE = Advice(
+    parallel_devices="in your loader, feed each GPU from its own thread (`run --like` with `--schedule together` "
+    "times that)"
+)
+"""For the unknown loader that was traced."""
 
-def plan_table(model: Model, table: Ops, devices: Sequence[int], within: Ranges | None = None) -> Plan:
-    """The thread that feeds `devices` maps the files, and then does their rows in order."""
+
+def replaying(table: Ops) -> Loader:
+    return Loader(NAME, partial(_plan, table), split_mode="traced", fixed=True)
+
+
+def _plan(table: Ops, request: LoadRequest) -> Plan:
+    """The worker maps the files, and then does its devices' rows in order."""
+    model, devices, within = request.model, request.devices, request.within
     ops = taken(table, np.isin(table["device"], devices))
     sizes = np.where(COPIES[ops["call"]], ops["bytes"], 0)
     copied = {device: int(sizes[ops["device"] == device].sum()) for device in devices}
