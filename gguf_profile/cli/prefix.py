@@ -1,16 +1,18 @@
 """`prefetch -- COMMAND`: this process becomes the command, and another reads ahead of it.
 
-The command waits for whatever is imported before it starts, so the reader imports what it needs afterwards.
+The command waits only while its files are found. What reading them takes is imported afterwards.
 """
 
 import contextlib
 import os
+import select
 import signal
+import threading
 import time
 from typing import NoReturn
 
 _STDERR = 2
-_WATCH_SECONDS = 0.01
+_WATCH_SECONDS, _SEARCH_MILLISECONDS = 0.005, 1000
 _NOT_RUNNABLE, _NOT_FOUND = 126, 127
 
 
@@ -52,15 +54,22 @@ def _variables_at_start() -> dict[bytes, bytes]:
 def _start_reader(command: list[str], models: list[str]) -> None:
     """As an orphan, so that the command has no child that it does not know of."""
     pid, state = os.getpid(), os.open("/proc/self/stat", os.O_RDONLY)
+    awaited, searching = os.pipe()
     if between := os.fork():
+        os.close(searching)
         # There is none to wait for where SIGCHLD is ignored.
         with contextlib.suppress(ChildProcessError):
             os.waitpid(between, 0)
+        # So that the reason for reading nothing comes before the command's output, however soon that ends.
+        closing = select.poll()
+        closing.register(awaited)
+        closing.poll(_SEARCH_MILLISECONDS)
         return
     try:
         if not os.fork():
-            _keep_only(_STDERR, state)
-            _read_until_end(pid, state, command, models)
+            _keep_only(_STDERR, state, searching)
+            threading.Thread(target=_read, args=(pid, command, models, searching)).start()
+            _await_end(state)
     except Exception as error:
         _say(f"not reading ahead: {error}.")
     finally:
@@ -73,33 +82,33 @@ def _keep_only(*kept: int) -> None:
         os.dup2(null, descriptor)
 
 
-def _read_until_end(pid: int, state: int, command: list[str], models: list[str]) -> None:
-    """This thread only watches the command, so that storage which hangs cannot keep the reader alive."""
-    import threading
-
-    said: list[str] = []
-
-    def say_once(reason: str) -> None:
-        if not said:
-            _say(f"not reading ahead: {reason}")
-        said.append(reason)
-
-    def read() -> None:
-        try:
-            from gguf_profile.program.read_beside import read_beside
-
-            read_beside(pid, command, models, say_once)
-        except Exception as error:
-            say_once(f"{error!r}.")
-        finally:
-            os._exit(0)
-
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    threading.Thread(target=read, daemon=True).start()
-    # The descriptor stays with the process, even once another has its number.
+def _await_end(state: int) -> None:
+    """In another thread than the reading, so that storage which hangs cannot keep the reader alive."""
+    # The descriptor stays with the command's process, even once another has its number.
     with contextlib.suppress(ProcessLookupError):
         while os.pread(state, 1024, 0).rpartition(b") ")[2][:1] not in b"ZX":
             time.sleep(_WATCH_SECONDS)
+
+
+def _read(pid: int, command: list[str], models: list[str], searching: int) -> NoReturn:
+    problem = None
+    try:
+        from gguf_profile.program.loaded_files import wanted_by
+
+        wanted = wanted_by(command, os.environ, models)
+        if problem := wanted.problem:
+            _say(f"{'not reading all of it' if wanted.paths else 'not reading'} ahead: {problem}")
+        if wanted.paths:
+            os.close(searching)
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+            from gguf_profile.program.read_beside import read_beside
+
+            read_beside(pid, wanted)
+    except Exception as error:
+        if not problem:
+            _say(f"no longer reading ahead: {str(error) or repr(error)}")
+    finally:
+        os._exit(0)
 
 
 def _say(message: str) -> None:

@@ -3,17 +3,24 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from gguf_profile.model.files import model_reference
-from gguf_profile.model.table import Model, ModelFile, Tensor
-
 if TYPE_CHECKING:
+    from gguf_profile.model.files import model_reference
     from gguf_profile.model.read import fingerprint, read_model
     from gguf_profile.model.synth import synthesize
+    from gguf_profile.model.table import Model, ModelFile, Tensor
 
 __all__ = ["Model", "ModelFile", "Tensor", "fingerprint", "model_reference", "read_model", "synthesize"]
 
-# These need NumPy, which finding a model's files must not wait for.
-_HOMES = {"fingerprint": "read", "read_model": "read", "synthesize": "synth"}
+# Loaded on demand, since a command that `prefetch` starts waits while its files are found.
+_HOMES = {
+    "Model": "table",
+    "ModelFile": "table",
+    "Tensor": "table",
+    "model_reference": "files",
+    "fingerprint": "read",
+    "read_model": "read",
+    "synthesize": "synth",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,8 +1,10 @@
 """Finds a model's files by their names alone, so that they can be asked for before any header has arrived."""
 
+import errno
 import json
 import os
 import re
+import stat
 from pathlib import Path
 
 from gguf_profile.errors import ProfileError
@@ -30,6 +32,18 @@ def sibling_shards(path: Path, count: int) -> list[Path]:
 
 def weight_files(reference: str) -> list[Path]:
     """A file with its other shards, a folder's safetensors, or all that Ollama loads for `ollama:NAME`."""
+    paths = _named(reference)
+    for path in paths:
+        with naming(path):
+            if not stat.S_ISREG(path.stat().st_mode):
+                raise ProfileError(f"{path} is not a regular file. Name the model's file itself.")
+            # Not by opening it, which on some filesystems empties its cache.
+            if not os.access(path, os.R_OK):
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+    return paths
+
+
+def _named(reference: str) -> list[Path]:
     if reference.startswith(ollama.PREFIX):
         return ollama.ollama_files(reference, companions=True)
     path = Path(reference)

@@ -1,6 +1,5 @@
 """Reads of a model's header and fingerprint: few, with no mapping, and such that one that hangs can be given up."""
 
-import concurrent.futures
 import contextlib
 import errno
 import os
@@ -79,6 +78,8 @@ def watched(name: object, read: Callable[[], T], stall_seconds: float | None) ->
     """A thread that waits for storage heeds no signal that has a handler, so another thread does the reading."""
     if stall_seconds is None and threading.current_thread() is not threading.main_thread():
         return read()
+    import concurrent.futures
+
     outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
 
     def work() -> None:

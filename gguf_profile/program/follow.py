@@ -39,7 +39,7 @@ class Course:
         advance = here - route.distance(self.position)
         touched = abs(advance) if move.touched_bytes is None else move.touched_bytes
         # It reads further ahead the longer the loader keeps to the route, and not at all for one that mostly skips.
-        if route is self._route and abs(advance) <= 2 * lead_bytes:
+        if self.asked_bytes and route is self._route and abs(advance) <= 2 * lead_bytes:
             self._credit_bytes = min(lead_bytes, max(0, self._credit_bytes + 2 * touched - max(0, advance)))
             self._asked_to = max(self._asked_to, here)
         else:
@@ -66,11 +66,11 @@ class Course:
 
 
 def follow(loader: ProcessTree, files: FileSet) -> None:
-    """Until the loader has gone quiet, or turns out to use direct I/O."""
+    """Until the loader has gone quiet or ended, or turns out to use direct I/O."""
     course, ahead = Course(files.files), ReadAhead(files.advise, files.wait_for_end)
     moved, searched, measured, room_bytes, patience = time.monotonic(), 0.0, 0.0, 0, _START_SECONDS
     while not loader.uses_direct_io and course.asked_bytes < _MOST_PASSES * files.bytes:
-        if (idle := (now := time.monotonic()) - moved) > patience:
+        if (idle := (now := time.monotonic()) - moved) > patience or loader.has_ended:
             return
         if now - measured > _RAM_SECONDS:
             measured, room_bytes = now, available_ram().bytes

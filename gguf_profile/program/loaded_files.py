@@ -5,9 +5,11 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from gguf_profile.errors import ProfileError
 from gguf_profile.model import ollama
+from gguf_profile.model.files import model_reference, weight_files
 from gguf_profile.program import hf_cache
 
 # Each setting's flags and variables, in llama.cpp's builds so far.
@@ -21,10 +23,7 @@ _DRAFT_REPOSITORY = (
     *("LLAMA_ARG_HFD_REPO", "LLAMA_ARG_SPEC_DRAFT_HF_REPO"),
 )
 _LOAD_MODE = ("-lm", "--load-mode", "LLAMA_ARG_LOAD_MODE")
-_SWITCHED_ON = {
-    "LLAMA_ARG_DIO": ("-dio", "--direct-io"),
-    "LLAMA_ARG_MMPROJ_AUTO": ("--mmproj-auto",),
-}  # fmt: skip
+_SWITCHED_ON = {"LLAMA_ARG_DIO": ("-dio", "--direct-io"), "LLAMA_ARG_MMPROJ_AUTO": ("--mmproj-auto",)}
 _SWITCHED_OFF = {
     "LLAMA_ARG_DIO": ("-ndio", "--no-direct-io"),
     "LLAMA_ARG_MMPROJ_AUTO": ("--no-mmproj", "--no-mmproj-auto"),
@@ -34,6 +33,34 @@ _WRITES = ("-o", "--output", "--output-file", "--outfile")
 _FOLDER_FLAGS = ("--model", "--model-path", "--model-id", "--model-dir", "serve")
 _SHELLS = ("sh", "ash", "bash", "dash", "zsh")
 _SUFFIXES = (".gguf", ".safetensors")
+DIRECT_IO = "the command uses direct I/O, which bypasses the page cache. Drop that to gain from prefetch."
+
+
+class Wanted(NamedTuple):
+    paths: list[Path]
+    loads_itself: bool = True
+    """Ollama's server loads its models, whatever command asks it to."""
+    problem: str | None = None
+    """Why some of it, or all, cannot be read."""
+
+
+def wanted_by(words: Sequence[str], variables: Mapping[str, str], models: Sequence[str] = ()) -> Wanted:
+    """The files to read ahead of a command: those of `models`, or else those that it names."""
+    command, paths, problems = Command(words, variables), [], []
+    if command.uses_direct_io:
+        return Wanted([], problem=DIRECT_IO)
+    try:
+        models = models or command.models()
+    except (ProfileError, OSError) as error:
+        return Wanted([], problem=str(error))
+    if not models:
+        return Wanted([], problem="no model was found in the command. Name it first: prefetch MODEL -- COMMAND.")
+    for model in models:
+        try:
+            paths += weight_files(model_reference(model))
+        except ProfileError as error:
+            problems.append(str(error))
+    return Wanted(paths, not all(model.startswith(ollama.PREFIX) for model in models), next(iter(problems), None))
 
 
 class Command:
@@ -52,17 +79,16 @@ class Command:
 
     def models(self) -> list[str]:
         """References for `weight_files`, in the order in which llama.cpp loads them."""
-        model, projector = self._last(_MODEL), self._last(_PROJECTOR)
+        model, projector = self._last_file(_MODEL), self._last_file(_PROJECTOR)
         if repository := self._last(_REPOSITORY):
             path, folder = self._cached(repository, self._last(_REPOSITORY_FILE))
             model = str(path)
             if not projector and self._switch("LLAMA_ARG_MMPROJ_AUTO") is not False:
                 projector = str(hf_cache.projector_for(path, folder) or "")
-        draft = self._last(_DRAFT)
+        draft = self._last_file(_DRAFT)
         if repository := self._last(_DRAFT_REPOSITORY):
             draft = str(self._cached(repository, draft)[0])
-        # To other programs, such as Python, -m names no file.
-        named = [name for name in (model, draft, projector) if name.endswith(_SUFFIXES) or os.path.isfile(name)]  # noqa: PTH113
+        named = [name for value in (model, draft, projector) for name in _names(value)]
         return list(dict.fromkeys([*named, *self._others()]))
 
     def _others(self) -> Iterator[str]:
@@ -73,8 +99,7 @@ class Command:
             elif folder := self._safetensors_folder(word, may_be_repository=before in _FOLDER_FLAGS):
                 yield str(folder)
             elif before not in (*_WRITES, *_MODEL, *_PROJECTOR, *_DRAFT, *_REPOSITORY_FILE):
-                names = [re.sub(r":[\d.-]+$", "", name) for name in word.split(",")]
-                yield from (name for name in names if name.endswith(_SUFFIXES) and os.path.isfile(name))  # noqa: PTH113
+                yield from (name for name in _names(word) if name.endswith(_SUFFIXES) and _is_file(name))
 
     def _safetensors_folder(self, word: str, may_be_repository: bool) -> Path | None:
         folder = Path(word) if os.path.isdir(word) else None  # noqa: PTH112 (Path's raises on a long word)
@@ -93,6 +118,11 @@ class Command:
     def _last(self, names: Sequence[str]) -> str:
         return next((value for name, value in reversed(self._pairs) if name in names), "")
 
+    def _last_file(self, names: Sequence[str]) -> str:
+        """To other programs, such as Python and numactl, -m names no file."""
+        values = (value for name, value in reversed(self._pairs) if name in names)
+        return next((value for value in values if value.endswith(_SUFFIXES) or _is_file(value)), "")
+
     def _switch(self, variable: str) -> bool | None:
         state = None
         for name, value in self._pairs:
@@ -103,6 +133,15 @@ class Command:
             elif name in (*_SWITCHED_OFF[variable], variable.replace("_ARG_", "_ARG_NO_")):
                 state = False
         return state
+
+
+def _is_file(word: str) -> bool:
+    return os.path.isfile(word)  # noqa: PTH113 (Path's raises on a long word)
+
+
+def _names(value: str) -> list[str]:
+    """Some flags take a list, in which a name may have a scale."""
+    return [value] if _is_file(value) else [re.sub(r":[\d.-]+$", "", name) for name in value.split(",") if name]
 
 
 def _split(words: Sequence[str], variables: Mapping[str, str]) -> Iterator[str]:

@@ -53,11 +53,11 @@ class ProcessTree:
         self._offsets: dict[Path, int] = {}
         self._mappings: list[_Mapping] = []
         self._present: dict[tuple[int, int, range], bytearray] = {}
-        self.uses_direct_io = False
+        self.uses_direct_io = self.has_ended = False
 
     def find_descriptors(self) -> None:
         self._descriptors = {}
-        self._family = [self._pid]
+        self._family, self.has_ended = [self._pid], not psutil.pid_exists(self._pid)
         with contextlib.suppress(psutil.Error):
             self._family += {child.pid for child in psutil.Process(self._pid).children(recursive=True)} - {os.getpid()}
         for pid in self._family:

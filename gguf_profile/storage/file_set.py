@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import stat
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -31,10 +30,7 @@ def sized(paths: Iterable[Path]) -> list[ModelFile]:
     files: dict[Path, ModelFile] = {}
     for path in paths:
         with naming(path):
-            status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise ProfileError(f"{path} is not a regular file. Name the model's file itself.")
-        files.setdefault(path.resolve(), ModelFile(path, status.st_size, 0))
+            files.setdefault(path.resolve(), ModelFile(path, path.stat().st_size, 0))
     return [file for file in files.values() if file.bytes]
 
 
