@@ -2,7 +2,8 @@
 
 import codecs
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from gguf_profile.errors import ProfileError, UsageError
 from gguf_profile.traces.export import spreadsheet
@@ -20,6 +21,31 @@ _PACKED = {
 }
 
 
+class TraceFormat(NamedTuple):
+    name: str
+    recognises: Callable[[bytes], object]
+    """Given the start of the file."""
+    read: Callable[[Source, Trace], str | None]
+    """May return a more exact name."""
+    binary: bool = False
+
+
+def _refuse_wrapped_json(source: Source, _trace: Trace) -> None:
+    raise source.damaged("something stands before its JSON")
+
+
+_LOG = TraceFormat("AMD_LOG_LEVEL log", amdlog.STAMP.search, amdlog.read)
+_FORMATS = (
+    TraceFormat("rocprofv3 database", lambda head: head.startswith(rocprof_sqlite.MARK), rocprof_sqlite.read, True),
+    TraceFormat("rocprofv3 JSON", rocprof_json.MARK.match, rocprof_json.read),
+    _LOG,
+    TraceFormat("Chrome trace", _JSON.match, chrome.read),
+    TraceFormat("Chrome trace", lambda head: b'"traceEvents"' in head, _refuse_wrapped_json),
+    TraceFormat("rocprofv3 CSV", rocprof_csv.HEADER.search, rocprof_csv.read),
+)
+"""The first that recognises a file reads it. Any other is tried as a log, whose lines may begin further on."""
+
+
 def read_trace(sources: Sequence[Source]) -> tuple[str, Trace]:
     """Files of one format and one machine, as one trace. Also returns the format's name."""
     trace, names = Trace(), []
@@ -35,24 +61,10 @@ def read_trace(sources: Sequence[Source]) -> tuple[str, Trace]:
 
 
 def _read(source: Source, trace: Trace) -> str:
-    head = source.head
-    if head.startswith(rocprof_sqlite.MARK):
-        rocprof_sqlite.read(source, trace)
-        return "rocprofv3 database"
-    _refuse_others(source)
-    if rocprof_json.MARK.match(head):
-        rocprof_json.read(source, trace)
-        return "rocprofv3 JSON"
-    if not amdlog.STAMP.search(head):
-        if _JSON.match(head):
-            return chrome.read(source, trace)
-        if b'"traceEvents"' in head:
-            raise source.damaged("something stands before its JSON")
-        if rocprof_csv.HEADER.search(head):
-            rocprof_csv.read(source, trace)
-            return "rocprofv3 CSV"
-    amdlog.read(source, trace)
-    return "AMD_LOG_LEVEL log"
+    found = next((one for one in _FORMATS if one.recognises(source.head)), _LOG)
+    if not found.binary:
+        _refuse_others(source)
+    return found.read(source, trace) or found.name
 
 
 def _refuse_others(source: Source) -> None:
