@@ -13,10 +13,6 @@ from gguf_profile.units import KIB, format_seconds, format_size, three_digits
 
 CONFIG_MARK = "# Written by `gguf-profile tune`"
 _WORTH_A_LOOK = 1.1
-_LARGEST_FIRST = (
-    "-lm none and dio load the largest tensors first, so their samples overstate a gain where storage is slow to "
-    "answer. `run --pattern llama.cpp` times the whole load."
-)
 
 
 def _size(size: int) -> str:
@@ -117,10 +113,8 @@ def _rows(result: Result) -> list[list[str]]:
 def render(summary: Summary, tuning: Tuning, heading: list[str], width: int) -> str:
     rows = [row for result in tuning.results for row in _rows(result)]
     projected = any(cell.startswith("~") for row in rows for cell in row)
-    sampled = any(entry.sample_bytes for result in tuning.results for entry in result.llama_cpp if entry.speedup)
     closing = [
         *summary.notes,
-        *[_LARGEST_FIRST] * sampled,
         f"{counted(tuning.passes, 'pass', 'passes')} of {counted(tuning.trials, 'trial')} are in the store. "
         f"Times are medians{', and ~ marks one projected from a sample' * projected}. The rows for llama.cpp are "
         "replays of its calls, each against its default. Intervals are 95%.",

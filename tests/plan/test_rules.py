@@ -194,3 +194,12 @@ def test_caching_allocator():
         *((0, 0), (0, 512), (1, 0), (0, MIB + 512)),
         *((2, 0), (2, MIB + 512), (2, 11 * MIB + 512), (3, 0), (4, 0)),
     ]
+
+
+@pytest.mark.parametrize("mode", ["none", "dio"])
+def test_a_sample_of_a_llama_cpp_load_that_reads_is_whole_blocks(nine, mode):
+    two_blocks = sum(tensor.bytes for tensor in nine.tensors if tensor.name.startswith(("blk.0.", "blk.1.")))
+    (device,) = plan_model(nine.path, pattern="llama.cpp", load_mode=mode, max_bytes=two_blocks).devices
+    assert (device.contents.whole_blocks, device.copied_bytes) == ([0, 1], two_blocks)
+    sizes = [nine.tensors[index].bytes for index in device.copies["tensor"]]
+    assert sizes == sorted(sizes, reverse=True)

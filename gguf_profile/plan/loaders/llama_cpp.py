@@ -6,6 +6,7 @@ from gguf_profile.ops.table import Call
 from gguf_profile.plan import steps
 from gguf_profile.plan.advice import Advice
 from gguf_profile.plan.llama.placement import HOST, Parts
+from gguf_profile.plan.llama.roles import block_and_role
 from gguf_profile.plan.planned import Plan
 from gguf_profile.plan.spec import Loader, LoadRequest, LoadSpec
 
@@ -14,7 +15,9 @@ _NO_ROWS = "llama.cpp's HIP and CUDA back ends no longer split by rows. --patter
 
 def plan(request: LoadRequest) -> Plan:
     placement = steps.place(request, needs_kernels=True)
-    draft = steps.Draft(request, placement, _load_order(request, placement.parts), lay_out_as_placed=True)
+    order = _load_order(request, placement.parts)
+    sample_order = order if request.spec.mapped else _block_order(request, placement.parts)
+    draft = steps.Draft(request, placement, order, lay_out_as_placed=True, sample_order=sample_order)
     draft.notes.append(fitting_note(request.spec))
     if request.spec.split_mode == "row":
         draft.notes.append(_NO_ROWS)
@@ -31,6 +34,12 @@ def _load_order(request: LoadRequest, parts: Parts) -> steps.Order:
     if request.spec.mapped:
         return np.lexsort([turns])
     return np.lexsort([np.where(parts.device == HOST, 0, -parts.bytes), turns])
+
+
+def _block_order(request: LoadRequest, parts: Parts) -> steps.Order:
+    """The largest tensors load at a better rate than the rest, so a sample takes whole blocks, and others last."""
+    blocks = [block_and_role(request.model.tensors[index].name)[0] for index in parts.tensor.tolist()]
+    return np.argsort([np.inf if block is None else block for block in blocks], kind="stable")
 
 
 def fitting_note(spec: LoadSpec) -> str:

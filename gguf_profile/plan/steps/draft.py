@@ -13,11 +13,22 @@ from gguf_profile.plan.steps.transfers import Integers
 
 
 class Draft:
-    """The placed parts are loaded in `order`. Memory is laid out in that order too, unless `lay_out_as_placed`."""
+    """The placed parts are loaded in `order`. Memory is laid out in that order too, unless `lay_out_as_placed`.
 
-    def __init__(self, request: LoadRequest, placement: Placement, order: Order, lay_out_as_placed: bool = False):
+    --max-bytes takes each device's first bytes in `sample_order`, which by default is `order`.
+    """
+
+    def __init__(
+        self,
+        request: LoadRequest,
+        placement: Placement,
+        order: Order,
+        lay_out_as_placed: bool = False,
+        sample_order: Order | None = None,
+    ) -> None:
         self.request, self.placement = request, placement
-        parts, kept = _sampled(request, placement.parts.take(order))
+        clipped = _clipped(placement.parts, order if sample_order is None else sample_order, request.spec.max_bytes)
+        parts, kept = _within_ranges(request, clipped.take(order))
         self.sample = bool(parts.bytes.sum() < placement.parts.bytes.sum())
         self.leads = placement.first_device in request.devices
         self.read = Call.STAGE if request.spec.mapped else Call.READ
@@ -63,12 +74,19 @@ class Draft:
         return Plan(tuple(request.devices), ops, self.sample, whole, self.staging_bytes, notes, on_host)
 
 
-def _sampled(request: LoadRequest, parts: Parts) -> tuple[Parts, Order]:
-    """What is within --max-bytes and the request's ranges, and the one of `parts` that each comes from."""
-    if most := request.spec.max_bytes:
-        for device in np.unique(parts.device):
-            sizes = parts.bytes[parts.device == device]
-            parts.bytes[parts.device == device] = np.clip(most - (sizes.cumsum() - sizes), 0, sizes)
+def _clipped(parts: Parts, order: Order, most_bytes: int | None) -> Parts:
+    if not most_bytes:
+        return parts
+    sizes = parts.bytes.copy()
+    for device in np.unique(parts.device):
+        own = order[parts.device[order] == device]
+        bytes_before = sizes[own].cumsum() - sizes[own]
+        sizes[own] = np.clip(most_bytes - bytes_before, 0, sizes[own])
+    return parts._replace(bytes=sizes)
+
+
+def _within_ranges(request: LoadRequest, parts: Parts) -> tuple[Parts, Order]:
+    """The bytes that are left to load, and the one of `parts` that each run of them comes from."""
     kept = np.flatnonzero(parts.bytes)
     parts = parts.take(kept)
     if request.within is None:
