@@ -99,6 +99,7 @@ class Passes:
 
     def measure(self, slots: Sequence[DeviceSlot], intent: str, number: int, total: int) -> Pass:
         """Raises LeftOut. A failure once the pass has started is returned in it, with all that was saved."""
+        self._fleet.interrupt.check()
         self._shrink()
         found = self._caches.make_cold(slots) if intent == "cold" else self._make_warm(slots)
         resident = {node: state.fraction for node, state in found.items()}

@@ -12,6 +12,7 @@ from distributed import Client, LocalCluster
 import gguf_profile
 from gguf_profile.agent.session import Session
 from gguf_profile.cluster import causes
+from gguf_profile.progress import Progress
 from tests.cluster.test_own_cluster import LOOPBACK
 from tests.support.commands import wait_until
 from tests.support.standin import INIT_COPIES
@@ -183,6 +184,17 @@ def test_interrupt_keeps_the_unfinished_pass_marked(cli, model, standin, number)
     assert ((data.op_count[:, 1] > 8) & (data.op_count[:, 1] < data.op_count[:, 0])).all()
     report = cli("report", "run.zarr", "--json", status=1).json
     assert {row["cache"] for row in report["operations"] + report["loads"]} == {"cold"}
+
+
+def test_interrupt_is_noticed_between_short_passes(model, tmp_path):
+    class Interrupting(Progress):
+        def end_pass(self, outcome):
+            signal.raise_signal(signal.SIGINT)
+
+    options = {"backend": "host", "cache": "warm", "repeats": 50, "output": tmp_path / "a.zarr"}
+    with pytest.raises(gguf_profile.Interrupted):
+        gguf_profile.profile(model.path, progress=Interrupting(), **options)
+    assert len(gguf_profile.open_run(tmp_path / "a.zarr").summary.passes) == 1
 
 
 def test_kill_9_keeps_the_finished_passes(cli, model, standin):
