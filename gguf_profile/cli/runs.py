@@ -131,7 +131,11 @@ def report(stores: tuple[str, ...], everything: bool, by: str | None, html: str 
 @click.command()
 @click.argument("base", metavar="BASE.zarr")
 @click.argument("new", metavar="NEW.zarr")
-@click.option("--max-slowdown", metavar="10%", help="Exit 3 if NEW is slower by more, and 4 if the passes cannot tell.")
+@click.option(
+    "--max-slowdown",
+    metavar="10%",
+    help="Exit 3 if NEW is slower by more, and 4 if it cannot tell or the loads differ.",
+)
 @json_option
 def compare(base: str, new: str, max_slowdown: str | None, as_json: bool) -> int:
     """Show how two runs differ, with confidence intervals."""
