@@ -9,11 +9,13 @@ from typing import Any
 from gguf_profile.devices import BACKENDS
 from gguf_profile.errors import UsageError
 from gguf_profile.hostlist import parse_hostlist
-from gguf_profile.options import Tag, choice, list_of, option, parse_values, switch, whole_number
+from gguf_profile.options import Tag, choice, list_of, option, options_of, parse_values, switch, whole_number
 from gguf_profile.paths import local_path
 from gguf_profile.plan.loaders import llama_cpp
 from gguf_profile.plan.settings import Settings, with_pattern_defaults
 from gguf_profile.program.aliases import expanded, overridden
+from gguf_profile.program.build import flag_style
+from gguf_profile.program.command_line import BuildClues
 from gguf_profile.units import MIB, parse_seconds
 
 MAX_DEVICES = 65_536
@@ -77,6 +79,12 @@ class Config(Settings):
         True, switch, "After the passes, measure the best that storage and links can do. Default: on.", tags=Tag.PASSES
     )
     allow_busy: bool = option(False, switch, "Run on a GPU that another job is using.", tags=Tag.SETUP)
+    llama_build: BuildClues = dataclasses.field(default=BuildClues(), repr=False, compare=False)
+    """From --llama-args. It is no option, and is not stored."""
+
+    @property
+    def llama_flags(self) -> str | None:
+        return flag_style(*self.llama_build)
 
     @property
     def intents(self) -> list[str]:
@@ -86,7 +94,7 @@ class Config(Settings):
         return [self.cache] * self.repeats
 
     def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        return {name: getattr(self, name) for name in options_of(Config)}
 
 
 def load_config(path: str | os.PathLike[str] | None = None, **options: Any) -> Config:

@@ -69,7 +69,7 @@ def choice(
 
 
 def options_of(settings: type[Any]) -> dict[str, Option]:
-    return {field.name: field.metadata["option"] for field in dataclasses.fields(settings)}
+    return {field.name: field.metadata["option"] for field in dataclasses.fields(settings) if field.metadata}
 
 
 def tagged(settings: type[Any], tags: Tag) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """`tune`, the API behind `gguf-profile tune`."""
 
+import dataclasses
 import os
 import time
 from pathlib import Path
@@ -59,6 +60,7 @@ def tune(
     given = given_options(**options)
     kept = {name: value for name, value in given.items() if name in KEPT}
     settings = load_config(**{name: value for name, value in given.items() if name in OPTIONS and name != "llama_args"})
+    settings = dataclasses.replace(settings, llama_build=given.get("llama_build", settings.llama_build))
     where, source, reporter = (
         ClusterTarget(client, cluster, scheduler, dashboard),
         model_reference(model),

@@ -50,6 +50,7 @@ class Recorder:
             method=describe_method(spec, config, planned, first.survey.in_ram),
             queuing_functions=[] if first.survey.in_ram else [first.survey.functions[Call.COPY_ASYNC - 1]],
             config=config.to_dict(),
+            llama_flags=config.llama_flags,
             environment={node: slot.survey.environment for node, slot in nodes.items()},
             disturbances={node: slot.identity.disturbances for node, slot in nodes.items()},
         )

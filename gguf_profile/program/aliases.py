@@ -28,7 +28,7 @@ def expanded(values: dict[str, Any], origin: str = "") -> dict[str, Any]:
     except ValueError as error:
         where = f"{origin}: llama_args" if origin else "--llama-args"
         raise UsageError(f"{where}: {error}") from None
-    return _combined(pasted.values) | values | {"llama_args": " ".join(pasted.left_out)}
+    return _combined(pasted.values) | values | {"llama_args": " ".join(pasted.left_out), "llama_build": pasted.build}
 
 
 def overridden(from_file: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

@@ -36,16 +36,27 @@ _BEARING = {*_MODELLED, *_LOAD_MODES, *_REFUSED}
 _KNOWN = {*_BEARING, *FITTING, *NAMES_MODEL, *NO_BEARING}
 
 
+class BuildClues(NamedTuple):
+    """What a command line shows of the build of llama.cpp that took it."""
+
+    program: str | None = None
+    flags: tuple[str, ...] = ()
+
+
 class Pasted(NamedTuple):
     values: list[tuple[str, object]]
     """Options, parsed, in the order given."""
     left_out: list[str]
+    build: BuildClues
 
 
 def read_command_line(text: str) -> Pasted:
     """Raises ValueError, which names the flag."""
-    pasted, refused = Pasted([], []), []
-    for flag, values in _flags(_words(text)):
+    words = _words(text)
+    flags, program = list(_flags(words)), _program(words)
+    build = BuildClues(None if program is None else words[program], tuple(flag for flag, _ in flags))
+    pasted, refused = Pasted([], [], build), []
+    for flag, values in flags:
         if flag in _LOAD_MODES:
             pasted.values.append(("load_mode", _LOAD_MODES[flag]))
         elif name := _MODELLED.get(flag):

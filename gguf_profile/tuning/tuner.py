@@ -135,6 +135,7 @@ class Tuner:
             trials.recorder.note(*self._notes, *untuned, *trials.failure_notes())
             writer.update(
                 source=Origin.TUNE,
+                llama_flags=self._config.llama_flags,
                 tuning={"winners": winners, "reported_trial": first["winner"], "options": dict(trials.options)},
                 sample=not first["whole"],
                 config=trials.row(first["winner"]).config.to_dict(),

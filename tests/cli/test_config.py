@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import json
 
@@ -6,10 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gguf_profile import UsageError
-from gguf_profile.config import load_config
+from gguf_profile.config import Config, load_config
 from gguf_profile.hostlist import matches, parse_hostlist
+from gguf_profile.options import Tag, tagged
 from gguf_profile.plan import in_effect, resolve
 from gguf_profile.text import parse_spans, printable, spans
+from gguf_profile.tuning.search import Knobs
 from gguf_profile.units import format_seconds, format_size, parse_percent, parse_seconds, parse_size
 
 
@@ -134,3 +137,7 @@ def test_bad_file_names_the_cause(tmp_path, content, words):
         load_config(tmp_path / "c.toml")
     assert "c.toml" in str(caught.value)
     assert words in str(caught.value)
+
+
+def test_tune_has_a_knob_for_each_tunable_option():
+    assert [field.name for field in dataclasses.fields(Knobs)] == [*tagged(Config, Tag.TUNABLE), "environment"]

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from gguf_profile import UsageError, plan_model
+from gguf_profile import UsageError, plan_model, profile
 from gguf_profile.config import load_config
+from gguf_profile.store import Store
 from tests.support.commands import ROOT
 
 EXPECTED = load_config(
@@ -127,3 +128,15 @@ def test_short_and_long_options_agree(cli, model):
     texts = [cli("plan", model.path, "--pattern", "llama.cpp", *way).text for way in ways]
     assert texts[0] == texts[1] == texts[2]
     assert "-ngl 2 -ts 1,2 -mg 1 -dev CUDA1,CUDA0 -ot a=CPU,b=CPU -cmoe -ncmoe 1 -lm none" in texts[0]
+
+
+def test_a_run_records_the_pasted_programs_spelling_and_not_its_path(model, tmp_path):
+    program = tmp_path / "private-folder/llama-server"
+    program.parent.mkdir()
+    program.write_bytes(b"--no-mmap\0--direct-io\0")
+    program.chmod(0o755)
+    options = {"backend": "host", "cache": "warm", "repeats": 1, "ceilings": False, "output": tmp_path / "a.zarr"}
+    run = profile(model.path, llama_args=f"{program} -ngl 99", **options)
+    assert Store(run.path).info.llama_flags == "direct-io"
+    assert "private-folder" not in repr(Store(run.path).info)
+    assert load_config(llama_args=f"{program} -lm none").llama_flags == "load-mode"
