@@ -64,7 +64,8 @@ def turns(slots: Sequence[DeviceSlot], schedule: str | None) -> list[list[Device
     """The groups of devices that start together, in order."""
     groups = defaultdict(list)
     for slot in slots:
-        groups[slot.number if schedule == "solo" else slot.node if schedule == "by-node" else 0].append(slot)
+        turn_by_schedule: dict[str | None, object] = {"solo": slot.number, "by-node": slot.node}
+        groups[turn_by_schedule.get(schedule)].append(slot)
     return list(groups.values())
 
 

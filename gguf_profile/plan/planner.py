@@ -58,4 +58,6 @@ def source_of(ops: Ops) -> str | None:
     calls = set(np.unique(ops["call"]).tolist())
     if calls & {Call.MAP, Call.POPULATE}:
         return "mmap"
-    return "direct" if Call.OPEN_DIRECT in calls else "buffered" if Call.OPEN in calls else None
+    if Call.OPEN_DIRECT in calls:
+        return "direct"
+    return "buffered" if Call.OPEN in calls else None

@@ -150,7 +150,9 @@ def _flags(words: list[str]) -> Iterator[tuple[str, list[str]]]:
 def _spelling(dashes: str, name: str) -> str:
     """An editor may have made one dash of two, or another dash of a hyphen."""
     name = name.replace("_", "-")
-    return dashes + name if dashes.isascii() else f"--{name}" if f"--{name}" in _KNOWN else f"-{name}"
+    if dashes.isascii():
+        return dashes + name
+    return f"--{name}" if f"--{name}" in _KNOWN else f"-{name}"
 
 
 def _known(flag: str) -> str:

@@ -41,7 +41,7 @@ class Lane:
         self._last_waits = []
         for device in np.unique(devices[arrived > copies]):
             queued = (arrived > copies) & (devices == device)
-            calls = [*[Call.SELECT] * switches_device, Call.SYNCHRONIZE]
+            calls = [Call.SELECT, Call.SYNCHRONIZE] if switches_device else [Call.SYNCHRONIZE]
             wait = joined(*(rows(call, 1, device=device, lane=ops["lane"][0]) for call in calls))
             self._last_waits.append(
                 _LastWait(range(copies[queued][0] + 1, arrived[queued].max() + 1), wait, bind(wait))

@@ -108,7 +108,7 @@ def plan_json(preview: Preview) -> dict[str, Any]:
 
 def _contents(contents: Contents) -> str:
     blocks = [
-        f"{words} block{'s' * (len(numbers) > 1)} {listed(spans(numbers).split(','), 4)}".strip()
+        f"{words} block{'s' if len(numbers) > 1 else ''} {listed(spans(numbers).split(','), 4)}".strip()
         for words, numbers in (("", contents.whole_blocks), ("part of", contents.partial_blocks))
         if numbers
     ]

@@ -28,7 +28,9 @@ def flags_of(knobs: Mapping[str, Any]) -> str:
     if knobs.get("load_mode"):
         return " ".join(filter(None, [knobs.get("environment"), f"-lm {knobs['load_mode']}"]))
     words = [f"--{name.replace('_', '-')} {value}" for name, value in _typed(knobs).items() if name != "numa_bind"]
-    return " ".join(words + ["--no-numa-bind"] * (knobs.get("numa_bind") is False))
+    if knobs.get("numa_bind") is False:
+        words.append("--no-numa-bind")
+    return " ".join(words)
 
 
 def _gain(entry: Entry) -> str:
@@ -76,7 +78,8 @@ def _advice(result: Result, style: str | None) -> str:
     if choice := result.llama_cpp_choice:
         others = [flags_of(entry.knobs) for entry in [fastest, *result.llama_cpp_ties] if entry is not choice]
         ties = f" The noise does not part it from {' or '.join(others)}." if others else ""
-        return f"{_change(choice, style)}, {_gain(choice)} as fast{' on a sample' * bool(choice.sample_bytes)}.{ties}"
+        on_sample = " on a sample" if choice.sample_bytes else ""
+        return f"{_change(choice, style)}, {_gain(choice)} as fast{on_sample}.{ties}"
     if fastest.speedup:
         doubt = "the noise could explain that" if fastest.low else "there were too few passes to trust that"
         found = f"{flags_of(fastest.knobs)} measured {_gain(fastest)} as fast as the default, but {doubt}."
@@ -102,7 +105,7 @@ def _rows(result: Result) -> list[list[str]]:
             name,
             f"n={entry.n}",
             format_size(entry.sample_bytes) if entry.sample_bytes else "",
-            "~" * bool(entry.sample_bytes) + format_seconds(entry.seconds.median) if entry.seconds else "",
+            ("~" if entry.sample_bytes else "") + format_seconds(entry.seconds.median) if entry.seconds else "",
             shown(entry.delivered_gb_per_s, lambda rate: three_digits(rate.median)),
             _gain(entry),
         ]
@@ -113,10 +116,11 @@ def _rows(result: Result) -> list[list[str]]:
 def render(summary: Summary, tuning: Tuning, heading: list[str], width: int) -> str:
     rows = [row for result in tuning.results for row in _rows(result)]
     projected = any(cell.startswith("~") for row in rows for cell in row)
+    marks = ", and ~ marks one projected from a sample" if projected else ""
     closing = [
         *summary.notes,
         f"{counted(tuning.passes, 'pass', 'passes')} of {counted(tuning.trials, 'trial')} are in the store. "
-        f"Times are medians{', and ~ marks one projected from a sample' * projected}. The rows for llama.cpp are "
+        f"Times are medians{marks}. The rows for llama.cpp are "
         "replays of its calls, each against its default. Intervals are 95%.",
     ]
     return sections(

@@ -139,7 +139,8 @@ def search(bench: Bench, space: Space, default_time: float, warm: bool = False) 
     if best().chunk_size and not one_reader:
         # The best number of threads moves with the chunk size.
         field.measure([replace(best(), threads=count) for count in beside(best().threads, _THREADS)])
-    field.measure([replace(best(), numa_bind=False)] * space.numa)
+    if space.numa:
+        field.measure([replace(best(), numa_bind=False)])
 
     finalists = field.leaders(_DROPPED_ABOVE[1])[:_FINALISTS]
     for limit in _DROPPED_ABOVE[1:]:

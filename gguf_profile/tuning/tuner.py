@@ -83,7 +83,7 @@ class Tuner:
                 deployment.fleet.check()
                 self._notes.append(f"llama.cpp's options were not ranked. {error}")
                 return
-            modes = dict.fromkeys([default, *["mmap"] * self._space.maps, "none", "dio"])
+            modes = dict.fromkeys([default, "mmap", "none", "dio"] if self._space.maps else [default, "none", "dio"])
             entrants = [Knobs(llama_cpp.LOADER.name, load_mode=mode) for mode in modes]
             surveys = [slot.survey for slot in deployment.slots]
             safe = all(can_always_stage(survey.backend, survey.runtime_version) for survey in surveys)

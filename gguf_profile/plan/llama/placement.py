@@ -17,6 +17,7 @@ from gguf_profile.text import counted
 from gguf_profile.units import format_size
 
 HOST = -1
+_ROW_STEPS = {"Q3_K": 64}
 UNQUANTIZED = {"F64", "F32", "F16", "BF16", "F8_E4M3", "I8", "I16", "I32", "I64"}
 
 
@@ -117,7 +118,7 @@ def _offloaded(asked: int, blocks: int, output_first: bool) -> range:
 def _row_spans(tensor: Tensor, bounds: NDArray[np.float32]) -> Iterator[tuple[int, int]]:
     """Each device's first byte and size, with the rounding of RDNA2 and later."""
     count = math.prod(tensor.shape[1:])
-    step = 1 if tensor.type in UNQUANTIZED else 64 if tensor.type == "Q3_K" else 128
+    step = 1 if tensor.type in UNQUANTIZED else _ROW_STEPS.get(tensor.type, 128)
     cuts = [min(int(row), count) // step * step * (tensor.bytes // count) for row in np.float32(count) * bounds[:-1]]
     for start, end in zip([0, *cuts], [*cuts, tensor.bytes], strict=True):
         yield start, end - start

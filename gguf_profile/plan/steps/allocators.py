@@ -107,6 +107,12 @@ def _pads(model: Model, parts: Parts, quantized_only: bool) -> Integers:
     return pads
 
 
+def _segment_bytes(size: int) -> int:
+    if size <= MIB:
+        return 2 * MIB
+    return 20 * MIB if size < 10 * MIB else size + -size % (2 * MIB)
+
+
 def caching_allocator(requests: Iterable[int]) -> tuple[list[int], list[tuple[int, int]]]:
     """PyTorch's segments for requests that are never freed, and each request's segment and offset."""
     segments: list[int] = []
@@ -119,7 +125,7 @@ def caching_allocator(requests: Iterable[int]) -> tuple[list[int], list[tuple[in
         if (best := bisect.bisect_left(pool, (size,))) < len(pool):
             room, age, offset = pool.pop(best)
         else:
-            room = 2 * MIB if small else 20 * MIB if size < 10 * MIB else size + -size % (2 * MIB)
+            room = _segment_bytes(size)
             # Of equal blocks PyTorch takes the lowest address, and runtimes hand addresses out downwards.
             age, offset = -len(segments), 0
             segments.append(room)
