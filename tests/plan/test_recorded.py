@@ -5,10 +5,11 @@ import gzip
 import json
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 
-from gguf_profile import plan_model, read_model
+from gguf_profile import plan_model, read_model, synthesize
 from gguf_profile.config import load_config
 from gguf_profile.plan import Node, preview_load
 from gguf_profile.plan.steps.allocators import caching_allocator
@@ -16,8 +17,8 @@ from tests.support.commands import SHARED
 from tests.support.loads import counted_calls, needs_shared, planned_calls, restore_shared_models
 from tests.support.standin import INIT_COPIES
 
-pytestmark = needs_shared
-LOADS = list(map(json.loads, (SHARED / "llamacpp/calls.jsonl").read_text().splitlines())) if SHARED.is_dir() else []
+RECORDINGS = [Path(__file__).with_name("recorded") / "llama-cpp-f5e6915.jsonl", *SHARED.glob("llamacpp/calls.jsonl")]
+LOADS = [json.loads(line) for path in RECORDINGS for line in path.read_text().splitlines()]
 
 
 def named(load):
@@ -25,15 +26,16 @@ def named(load):
 
 
 def first(model, devices, *flags):
-    """A list of the first such load, which is empty without ../shared."""
+    """A list of the first such load, which is empty for a model of ../shared where that is absent."""
     alike = (load for load in LOADS if load["model"].startswith(model) and load["devices"] == devices)
     return [load for load in alike if set(flags) <= set(load["flags"])][:1]
 
 
 @pytest.fixture(scope="module")
 def models(disk):
-    (disk / "shared").mkdir()
-    return restore_shared_models(disk / "shared")
+    folder = disk / "recorded"
+    synthesize(folder / "synth-48MiB.gguf", "48MiB", layers=6)
+    return restore_shared_models(folder) if SHARED.is_dir() else folder
 
 
 @pytest.mark.parametrize("load", LOADS, ids=named)
@@ -43,7 +45,9 @@ def test_llama_cpp(models, load):
     assert planned_calls(preview) == load["per_device"]
 
 
-@pytest.mark.parametrize("load", first("mistral", 2, "-ot") + first("glm4moe", 2, "--n-cpu-moe"), ids=named)
+@pytest.mark.parametrize(
+    "load", first("synth", 2, "-ot", "dio") + first("mistral", 2, "-ot") + first("glm4moe", 2, "--n-cpu-moe"), ids=named
+)
 def test_llama_cpp_with_its_flags_as_options(cli, models, load):
     planned = cli("plan", models / load["model"], "--pattern", "llama.cpp", "--devices", 2, *load["flags"], "--json")
     assert load["per_device"] == {
@@ -53,7 +57,12 @@ def test_llama_cpp_with_its_flags_as_options(cli, models, load):
 
 
 @pytest.mark.parametrize(
-    "load", first("smollm2", 2, "mmap") + first("smol-split", 3, "none") + first("smol-split", 2, "dio"), ids=named
+    "load",
+    first("synth", 2, "2,1", "none")
+    + first("smollm2", 2, "mmap")
+    + first("smol-split", 3, "none")
+    + first("smol-split", 2, "dio"),
+    ids=named,
 )
 def test_llama_cpp_as_the_runtime_sees_it(cli, models, standin, load):
     if "dio" in load["flags"] and (models / load["model"]).stat().st_blksize != 4096:
@@ -71,6 +80,7 @@ def test_llama_cpp_as_the_runtime_sees_it(cli, models, standin, load):
     assert seen == load["per_device"]
 
 
+@needs_shared
 def test_llama_cpp_2023(models):
     with (SHARED / "traces/llamacpp-b1663-2xRX6600M.copies.csv").open() as file:
         recorded = list(csv.DictReader(file))
@@ -86,6 +96,7 @@ def test_llama_cpp_2023(models):
         assert plan.allocations["bytes"].tolist() == plan.copies["bytes"].tolist()
 
 
+@needs_shared
 def test_pytorch_allocator():
     with gzip.open(SHARED / "traces/pytorch-5proc-hipprof.json.gz") as file:
         events = json.load(file)["traceEvents"]
