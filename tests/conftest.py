@@ -1,7 +1,9 @@
 import contextlib
+import gc
 import importlib.util
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -14,8 +16,18 @@ from tests.support import standin as standin_module
 from tests.support.commands import ROOT, Cli
 from tests.support.sparse import write_sparse
 
+pytest_plugins = ["tests.support.own_cluster"]
+
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
+# A shell's background job ignores Ctrl-C, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    """Each full collection would otherwise walk all that the packages hold."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

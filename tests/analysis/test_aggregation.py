@@ -141,6 +141,11 @@ def test_separate_runs_join(cli, tmp_path):
     assert "The warm passes are pooled from runs whose medians are 13.8 ms, 14.1 ms." in again.notes
 
 
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    return simulate(tmp_path_factory.mktemp("first") / "a.zarr", caches=("warm",))
+
+
 @pytest.mark.parametrize(
     ("other", "words"),
     [
@@ -159,10 +164,9 @@ def test_separate_runs_join(cli, tmp_path):
         ({"columns": {"filesystem": ["nfs"] * 8}}, "storage filesystem"),
     ],
 )
-def test_runs_that_are_not_comparable_are_refused(tmp_path, other, words):
-    first = simulate(tmp_path / "a.zarr", caches=("warm",))
+def test_runs_that_are_not_comparable_are_refused(first, tmp_path, other, words):
     with pytest.raises(ProfileError, match=words):
-        open_run(first, simulate(tmp_path / "b.zarr", **other) if other else first)
+        open_run(first, simulate(tmp_path / "b.zarr", **{"caches": ("warm",)} | other) if other else first)
 
 
 def test_a_slow_night_is_not_pooled_away(tmp_path):

@@ -1,5 +1,6 @@
 """`inspect`, `plan` and `synth`, as users type them."""
 
+import shutil
 import zlib
 
 import pytest
@@ -75,4 +76,4 @@ def test_synth_keeps_what_is_there_and_refuses_what_cannot_be(tmp_path):
         with pytest.raises(UsageError):
             synthesize(tmp_path / "new", **options)
     with pytest.raises(ProfileError, match="free"):
-        synthesize(tmp_path / "new", "100000T")
+        synthesize(tmp_path / "new", 2 * shutil.disk_usage(tmp_path).total)

@@ -69,7 +69,7 @@ def test_one_answer_from_three_nodes(fabric, model, standin):
 
     script = [sys.executable, ROOT / "workflows/fleet_health.py"]
     health = fabric.cli(model.path, "keys", command=script, prefix=fabric.network.on(0), status=3)
-    assert "Device 3 (node2" in health.text
+    assert "GPU 1 (node2" in health.text
 
     fabric.nodes[1].process.send_signal(signal.SIGINT)
     fabric.scheduler.process.send_signal(signal.SIGTERM)

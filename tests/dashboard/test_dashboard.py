@@ -23,9 +23,9 @@ from gguf_profile.cluster.launch import Keys, Launch, launched
 from gguf_profile.dashboard.board import Board, Feed
 from gguf_profile.dask_internals import Heard
 from gguf_profile.signals import Interrupt
-from tests.cluster.test_own_cluster import client, security, state  # noqa: F401
 from tests.support.browser import AS_TEXT, HOSTILE, browser  # noqa: F401
 from tests.support.commands import wait_until
+from tests.support.own_cluster import state
 
 _ROWS = "return [...document.querySelectorAll('tr')].slice(1).map(row => [...row.cells].map(cell => cell.innerText))"
 NAME = HOSTILE.replace("/", "")
@@ -147,7 +147,7 @@ def test_on_the_users_scheduler_the_page_is_linked_and_then_gone(browser, client
     assert client.run_on_scheduler(routes) == before[1]
 
 
-def test_the_page_goes_with_a_client_that_never_leaves_its_block(client, security, model, tmp_path):  # noqa: F811
+def test_the_page_goes_with_a_client_that_never_leaves_its_block(client, security, model, tmp_path):
     options = {"backend": "host", "cache": "warm", "repeats": 1, "ceilings": False, "output": tmp_path / "a.zarr"}
     other = Client(client.scheduler.address, security=security, set_as_default=False)
     with gguf_profile.profiling(model.path, client=other, **options):

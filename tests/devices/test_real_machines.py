@@ -198,7 +198,7 @@ def test_only_the_runtimes_own_variables_are_kept(monkeypatch):
     ],
 )
 def test_errors_name_devices_as_users_do(backend, ordinals, name):
-    survey = SimpleNamespace(backend=backend)
+    survey = SimpleNamespace(backend=backend, in_ram=backend == "host")
     slots = [
         SimpleNamespace(device=device, node="node1", info=DeviceInfo(ordinal, ""), survey=survey)
         for device, ordinal in enumerate(ordinals, 8)

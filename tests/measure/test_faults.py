@@ -13,8 +13,8 @@ import gguf_profile
 from gguf_profile.agent.session import Session
 from gguf_profile.cluster import causes
 from gguf_profile.progress import Progress
-from tests.cluster.test_own_cluster import LOOPBACK
 from tests.support.commands import wait_until
+from tests.support.own_cluster import LOOPBACK
 from tests.support.standin import INIT_COPIES
 
 

@@ -1,6 +1,5 @@
 """What holds for every plan, and for its replay however early it stops."""
 
-import threading
 from collections import defaultdict
 
 import numpy as np
@@ -8,19 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gguf_profile import read_model
-from gguf_profile.devices.host import HostDevice
 from gguf_profile.ops import COPIES, Call
 from gguf_profile.plan import LOADERS, Node, Settings, plan_load, resolve
 from gguf_profile.replay import Replay, direct_block_bytes
-from tests.support.loads import F16, F32, Q8, write_shards
-
-SHAPES = st.tuples(st.sampled_from([32, 96, 512]), st.integers(0, 300)) | st.tuples(st.sampled_from([32, 64]))
-NAMES = st.builds("blk.{}.{}.weight".format, st.integers(0, 4), st.sampled_from(["attn_q", "ffn_up_exps", "norm"]))
-TENSORS = st.dictionaries(
-    NAMES | st.sampled_from(["output.weight", "rope_freqs.weight", "cls.bias"]),
-    st.tuples(SHAPES, st.sampled_from([F32, F16, Q8])),
-    max_size=10,
-).map(lambda tensors: tensors | {"token_embd.weight": ((64, 200), Q8)})
+from tests.support.loads import write_shards
+from tests.support.properties import TENSORS, LateDevice
 
 
 @st.composite
@@ -102,36 +93,6 @@ def test_each_placed_byte_is_copied_once_within_its_allocation(disk, tensors, sh
         elif totals or index not in plans[0].host_tensors:
             assert sum(totals) == tensor.bytes
             assert_disjoint([span for spans in copied[index].values() for span in spans], tensor.bytes)
-
-
-class LateDevice(HostDevice):
-    """Carries out a queued copy only when it is waited for, and reads its source then."""
-
-    def __init__(self):
-        super().__init__()
-        self.queued, self.done, self.waiting = [], 0, threading.Lock()
-
-    def copy_async(self, *arguments):
-        self.queued.append(arguments)
-
-    def create_event(self):
-        return [0]
-
-    def record_event(self, event):
-        event[0] = len(self.queued)
-
-    def wait_event(self, event):
-        with self.waiting:
-            for arguments in self.queued[self.done : event[0]]:
-                self.copy(*arguments)
-            self.done = max(self.done, event[0])
-
-    def synchronize(self):
-        self.wait_event([len(self.queued)])
-
-    def unpin(self, address):
-        assert not any(0 <= source - address < len(self._pinned[address]) for _, source, _ in self.queued[self.done :])
-        super().unpin(address)
 
 
 @settings(max_examples=200)

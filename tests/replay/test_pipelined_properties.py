@@ -12,8 +12,8 @@ from gguf_profile.ops import Call, file_ranges, merge_ranges, range_bytes
 from gguf_profile.plan import Node, Settings, plan_load, resolve
 from gguf_profile.replay import Replay, Team, direct_block_bytes, shared_ring
 from gguf_profile.units import GIB, MIB
-from tests.plan.test_properties import TENSORS, LateDevice
 from tests.support.loads import write_shards
+from tests.support.properties import TENSORS, LateDevice
 from tests.support.sparse import write_sparse
 
 KNOBS = st.builds(

@@ -6,12 +6,12 @@ from bokeh.embed import file_html
 from bokeh.resources import INLINE
 
 import gguf_profile
+from tests.support.acted import acted
 from tests.support.browser import AS_TEXT, HOSTILE, browser  # noqa: F401
 from tests.support.commands import wait_until
 from tests.support.scripted import QUEUE, in_turn, scripted
 from tests.support.simulated import simulate
 from tests.support.traces import amd_log
-from tests.traces.test_model import acted
 
 PLOTS = ("timeline", "heat_map", "rate_by_size", "rate_by_bytes_loaded", "topology")
 BREAKDOWNS = ("layer", "role", "type")

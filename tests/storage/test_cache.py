@@ -162,8 +162,8 @@ def test_cold_is_left_out_while_another_process_maps_the_model(cli, model):
         report = cli("run", model.path, "--repeats", 1, "--json").json
         assert [one["cache"] for one in report["passes"]] == ["warm"]
         reason = gguf_profile.open_run(report["stores"][0]).dataset().attrs["left_out"]["cold"]
-        assert {reason, FILLED_EARLIER} <= set(report["notes"])
-        assert all(words in reason for words in ("Cold passes were left out", f"process {os.getpid()}", "a copy"))
+        assert {f"Cold passes were left out: {reason}.", FILLED_EARLIER} <= set(report["notes"])
+        assert all(words in reason for words in (f"process {os.getpid()}", "a copy"))
         assert "No pass could run" in cli("run", model.path, "--cache", "cold", status=1).error
 
 

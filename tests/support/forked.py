@@ -10,7 +10,18 @@ import subprocess
 import sys
 
 _COMMANDS = {"run", "tune", "report", "compare", "plan", "inspect", "synth", "devices", "import", "export"}
-_READ_AFTER_LOADING = ("GGUF_PROFILE_", "STANDIN_", "ROCM_PATH", "HIP_", "CUDA_", "GPU_", "OLLAMA_", "COLUMNS")
+_READ_AFTER_LOADING = (
+    "GGUF_PROFILE_",
+    "STANDIN_",
+    "ROCM_PATH",
+    "HIP_",
+    "CUDA_",
+    "GPU_",
+    "HSA_",
+    "HF_",
+    "OLLAMA_",
+    "COLUMNS",
+)
 _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload(["tests.support.preloaded"])
 

@@ -5,12 +5,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 import gguf_profile
-from gguf_profile.config import load_config
 from gguf_profile.ops import Kind
 from gguf_profile.output import Output
-from gguf_profile.plan import in_effect, resolve
 from gguf_profile.store import Phase, Record, Writer
-from tests.support.headers import info_of
+from tests.support.headers import config_of, info_of
 
 GB, COPIES = 1e9, 40
 
@@ -62,8 +60,7 @@ def planted(path, passes, ceilings=None, devices=None, nodes=1, attributes=None,
     `ceilings` maps "storage", "link together" and so on to GB/s, or to a list by device.
     `devices` has device variables.
     """
-    given = load_config(**options)
-    config, count = in_effect(given, resolve(given)), len(passes[0][1])
+    config, count = config_of(**options), len(passes[0][1])
     hosts = [f"node{device * nodes // count}" for device in range(count)]
     places = {
         "host": hosts,

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from gguf_profile.config import load_config
 from gguf_profile.ops import Kind
 from gguf_profile.output import Output
 from gguf_profile.store import Phase, Record, Writer
-from tests.support.headers import info_of
+from tests.support.headers import config_of, info_of
 
 COPY, QUEUE = 1, 2
 """Codes of `function`."""
@@ -23,13 +22,7 @@ def in_turn(duration_ns, pause_ns=0, **columns):
 def scripted(path, ops, devices=1, caches=("warm",), tensors=None, facts=None, host="node", **attributes):
     """`ops(device, repeat)` gives the operations. `tensors` maps names to types."""
     model = {"name": "made-up.gguf", "fingerprint": "0" * 64, "tensor_bytes": 1 << 20}
-    header = {
-        "source": "run",
-        "backend": "hip",
-        "gpu_measured": True,
-        "config": load_config().to_dict(),
-        "model": model,
-    }
+    header = {"source": "run", "backend": "hip", "gpu_measured": True, "config": config_of().to_dict(), "model": model}
     places = {"host": [f"{host}{device // 8}" for device in range(devices)]}
     functions = ["hipMemcpy", "hipMemcpyAsync"]
     writer = Writer(

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from gguf_profile.config import load_config
 from gguf_profile.ops import Kind
 from gguf_profile.output import Output
 from gguf_profile.store import Phase, Record, Writer
-from tests.support.headers import info_of
+from tests.support.headers import config_of, info_of
 
 GB_PER_S = {"cold": 2.0, "warm": 20.0}
 WARM_NS = (256 << 20) / GB_PER_S["warm"]
@@ -43,7 +42,7 @@ def simulate(
         "backend": "hip",
         "gpu_measured": True,
         "sample": False,
-        "config": load_config(**options).to_dict(),
+        "config": config_of(**options).to_dict(),
         "model": {"name": "made-up.gguf", "fingerprint": "0" * 64, "tensor_bytes": ops // 2 * (32 << 20)},
     }
     places = {

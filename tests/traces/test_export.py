@@ -15,8 +15,8 @@ from gguf_profile.store import Record, Status, Writer
 from gguf_profile.traces.export.spreadsheet import as_text
 from tests.support import trace_processor
 from tests.support.headers import info_of
+from tests.support.imported import CALLS, SIZES, imported
 from tests.support.traces import FORMATS, amd_log
-from tests.traces.test_formats import CALLS, SIZES, imported
 
 NAMES = ["=cmd|' /C calc'!A0", "a;@SUM(1)\r\n-2"]
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from gguf_profile.ops import Kind
 from gguf_profile.traces import source
 from gguf_profile.traces.infer.addresses import Allocations
+from tests.support.imported import CALLS, SIZES, functions, imported, uploads
 from tests.support.traces import FORMATS, Script, amd_log
-from tests.traces.test_formats import CALLS, SIZES, functions, imported, uploads
 
 LOG = amd_log(CALLS)
 PLAIN = re.sub("\x1b.*?m", "", LOG)

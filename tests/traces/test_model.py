@@ -6,8 +6,9 @@ from gguf import GGUFWriter
 
 import gguf_profile
 from gguf_profile.ops import Kind
+from tests.support.acted import acted
+from tests.support.imported import imported
 from tests.support.traces import FORMATS, HOST, Script, amd_log
-from tests.traces.test_formats import imported
 
 
 @pytest.fixture(scope="module")
@@ -25,22 +26,6 @@ def written(folder, rows_by_name, blocks=1):
     writer.write_tensors_to_file()
     writer.close()
     return gguf_profile.read_model(folder / "model.gguf")
-
-
-def acted(model, mapped_at=HOST, **options):
-    """The calls of a program that follows a plan, and its tensors. Without `mapped_at` it stages its copies."""
-    script, tensors = Script(), []
-    plans = gguf_profile.plan_model(model.path, **options).devices
-    for plan in plans:
-        script.select(plan.device)
-        bases = [script.malloc(size) for size in plan.allocations["bytes"].tolist()]
-        for index, copy in enumerate(plan.copies.tolist()):
-            copy = dict(zip(plan.copies.dtype.names, copy, strict=True))
-            in_file = model.tensors[copy["tensor"]].offset + copy["offset_in_tensor"]
-            source = mapped_at + in_file if mapped_at else HOST + (index % 4 << 20)
-            script.upload(bases[copy["allocation"]] + copy["device_offset"], copy["bytes"], source=source)
-            tensors.append((copy["tensor"], copy["offset_in_tensor"]))
-    return script.calls, tensors
 
 
 def named(run):
