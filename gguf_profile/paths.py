@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -28,7 +27,7 @@ def local_path(path: str | os.PathLike[str]) -> Path:
 @contextlib.contextmanager
 def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
     """Gives an empty draft, which takes the place of `path` if the block ends well. Until then `path` stays whole."""
-    draft = path.with_name(f".{secrets.token_hex(8)}.unfinished")
+    draft = path.with_name(f".{os.urandom(8).hex()}.unfinished")
     draft.touch(mode, exist_ok=False)
     try:
         yield draft

@@ -18,6 +18,7 @@ from gguf_profile.units import format_seconds, format_size, three_digits
 
 MAX_ROWS = 8
 MAX_FINDINGS = 2
+_SCREEN_LINES = 42
 _SMALLEST_PART = 0.03
 _NO_FAILURE = "the run was killed, ran out of disk, or is still going."
 
@@ -26,15 +27,17 @@ def render(summary: Summary, width: int = 100, everything: bool = False) -> str:
     """`everything` lists each finding with its advice, and lets the report run past one screen."""
     if summary.tuning:
         return tuning.render(summary, summary.tuning, heading(summary), width)
-    return sections(
-        [line for text in (summary.verdict, *heading(summary)) for line in paragraph(text, width)],
-        *(
-            [account_lines(summary, width), *imported.sections(summary, width)]
-            if summary.imported
-            else _tables(summary, width, everything)
-        ),
-        _findings(summary, width, everything) + [line for text in _remarks(summary) for line in paragraph(text, width)],
-    )
+    tables = _imported_tables(summary, width) if summary.imported else _tables(summary, width, everything)
+    opening = [line for text in (summary.verdict, *heading(summary)) for line in paragraph(text, width)]
+    remarks = [line for text in _remarks(summary) for line in paragraph(text, width)]
+    report = sections(opening, *tables, _findings(summary, width, everything, alternatives=True) + remarks)
+    if everything or report.count("\n") < _SCREEN_LINES:
+        return report
+    return sections(opening, *tables, _findings(summary, width, everything, alternatives=False) + remarks)
+
+
+def _imported_tables(summary: Summary, width: int) -> list[list[str]]:
+    return [account_lines(summary, width), *imported.sections(summary, width)]
 
 
 def _tables(summary: Summary, width: int, everything: bool) -> list[list[str]]:
@@ -245,7 +248,8 @@ def finding_stake(finding: Finding) -> str:
     return f"{format_seconds(finding.seconds)} at stake" if finding.seconds and finding.gain else ""
 
 
-def _findings(summary: Summary, width: int, everything: bool) -> list[str]:
+def _findings(summary: Summary, width: int, everything: bool, alternatives: bool) -> list[str]:
+    """`alternatives` adds the first finding's further steps."""
     lines = []
     # A slow device is news whatever else is slower.
     straggler = next((finding for finding in summary.findings if finding.id == "straggler"), None)
@@ -257,8 +261,8 @@ def _findings(summary: Summary, width: int, everything: bool) -> list[str]:
         first, *rest = paragraph(f"[{finding.id}{stake}] {finding.message}", width - 2)
         lines += [f"* {first}", *(f"  {line}" for line in rest)]
         for rank, step in enumerate(finding.steps):
-            # The verdict has the best step of its finding. The others of later findings would not fit the screen.
-            if everything or (step.text not in summary.verdict and (rank == 0 or finding is summary.findings[0])):
+            wanted = rank == 0 or (alternatives and finding is summary.findings[0])
+            if everything or (wanted and step.text not in summary.verdict):
                 text = f"{'Or' if rank else 'Next'}: {describe_step(step)}."
                 lines += [f"  {line}" for line in paragraph(text, width - 2)]
     if more := list(dict.fromkeys(finding.id for finding in summary.findings if finding not in shown_findings)):

@@ -30,7 +30,7 @@ def cpu_wait(case: Case) -> Iterator[Finding]:
             )
     else:
         why, cause = "other work was using them", "other work on the CPUs"
-        advice = "stop that work, or give the server CPUs of its own"
+        advice = "stop the other work on the CPUs, or give the server CPUs of its own"
     host = cells.hosts[cells.node_of_device[device]]
     yield Finding(
         "cpu-wait",
