@@ -33,7 +33,7 @@ demo: $(VENV)/.product compiled $(if $(MODEL),,$(DEMO_MODEL))
 	$(BIN)/gguf-profile run "$${MODEL:-$(DEMO_MODEL)}" --backend $(BACKEND) --devices $$count
 
 test: $(VENV)/.dev compiled
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile -m "not cluster and not quiet" $(PYTEST_ARGS)
+	$(BIN)/python -m pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder -m "not cluster and not quiet" $(PYTEST_ARGS)
 	$(BIN)/python -m pytest -m quiet $(PYTEST_ARGS)
 
 test-cluster: $(VENV)/.dev

@@ -55,7 +55,7 @@ def sysroot(tmp_path):
 def cli(tmp_path, sysroot):
     """Runs the command in `tmp_path`, with this machine's real GPUs hidden."""
     hidden = {"GGUF_PROFILE_SYSROOT": str(sysroot), "CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1"}
-    runner = Cli(tmp_path, hidden | {"COLUMNS": "100"})
+    runner = Cli(tmp_path, hidden | {"COLUMNS": "100"}, fork=True)
     yield runner
     runner.close()
 

@@ -30,6 +30,7 @@ def test_a_default_run_measures_them_after_its_passes(cli, model, standin):
         names = [call.function for call in calls]
         assert "hipMemcpyWithStream" not in names[names.index("hipMemcpyAsync") :] if "hipMalloc" in names else True
     assert "Ceilings, GB/s: storage" in result.out
+    assert len(result.out.splitlines()) <= 42
 
     warm = cli("report", "run.zarr", "--json").json["passes"][-1]
     (rate,) = table[(table.device == 1) & (table.scope == "alone")].gb_per_s

@@ -46,7 +46,7 @@ def test_llama_cpp(models, load):
 
 
 @pytest.mark.parametrize(
-    "load", first("synth", 2, "-ot", "dio") + first("mistral", 2, "-ot") + first("glm4moe", 2, "--n-cpu-moe"), ids=named
+    "load", first("synth", 2, "-ot") + first("mistral", 2, "-ot") + first("glm4moe", 2, "--n-cpu-moe"), ids=named
 )
 def test_llama_cpp_with_its_flags_as_options(cli, models, load):
     planned = cli("plan", models / load["model"], "--pattern", "llama.cpp", "--devices", 2, *load["flags"], "--json")

@@ -53,16 +53,17 @@ class Result:
 class Started:
     """A command, and every process descended from it, found by a mark in their environment.
 
-    Where it can make no difference, the command is forked with its packages loaded. `fresh` starts a new Python anyway.
+    With `fork`, it is forked with its packages loaded, unless a prefix or a variable needs a new Python.
+    `enter` is a function that does in the forked process what `prefix` would do.
     """
 
-    def __init__(self, arguments, folder, env, prefix=(), command=COMMAND, fresh=False):
+    def __init__(self, arguments, folder, env, prefix=(), command=COMMAND, fork=False, enter=None):
         self._mark = secrets.token_hex(8)
         self._out, self._err = (folder / f".{self._mark}.{stream}" for stream in ("out", "err"))
         arguments, variables = [*map(str, arguments)], os.environ | env | {_MARK: self._mark}
         with self._out.open("w") as out, self._err.open("w") as err:
-            if not (fresh or prefix) and command is COMMAND and forked.can_run(arguments, env):
-                self.process = forked.Forked(arguments, folder, variables, self._out, self._err)
+            if fork and (enter or not prefix) and command is COMMAND and forked.can_run(arguments, env):
+                self.process = forked.Forked(arguments, folder, variables, self._out, self._err, enter)
             else:
                 words = [*map(str, [*prefix, *command]), *arguments]
                 self.process = subprocess.Popen(
@@ -107,15 +108,16 @@ class Started:
 
 
 class Cli:
-    def __init__(self, folder, env):
-        self.folder, self.env = folder, env
+    def __init__(self, folder, env, fork=False):
+        """`fork` spares each command the loading of packages, so it is not for anything that times one."""
+        self.folder, self.env, self._fork = folder, env, fork
         self._started = []
 
     def start(self, *arguments, env=None, **more):
         # Ceilings take a second, and make calls of their own. A test that wants them says --ceilings.
         if arguments[:1] == ("run",):
             arguments = ("run", "--no-ceilings", *arguments[1:])
-        self._started.append(Started(arguments, self.folder, self.env | (env or {}), **more))
+        self._started.append(Started(arguments, self.folder, self.env | (env or {}), **{"fork": self._fork} | more))
         return self._started[-1]
 
     def __call__(self, *arguments, status=0, **more):

@@ -10,18 +10,7 @@ import subprocess
 import sys
 
 _COMMANDS = {"run", "tune", "report", "compare", "plan", "inspect", "synth", "devices", "import", "export"}
-_READ_AFTER_LOADING = (
-    "GGUF_PROFILE_",
-    "STANDIN_",
-    "ROCM_PATH",
-    "HIP_",
-    "CUDA_",
-    "GPU_",
-    "HSA_",
-    "HF_",
-    "OLLAMA_",
-    "COLUMNS",
-)
+_READ_AFTER_LOADING = ("GGUF_PROFILE_", "STANDIN_", "ROCM_PATH", "HIP_", "CUDA_", "GPU_", "HSA_", "HF_", "COLUMNS")
 _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload(["tests.support.preloaded"])
 
@@ -32,11 +21,11 @@ def can_run(arguments, env):
 
 
 class Forked:
-    """The part of `subprocess.Popen` that the tests use."""
+    """The part of `subprocess.Popen` that the tests use. The new process first calls `enter`, if there is one."""
 
-    def __init__(self, arguments, folder, variables, out, err):
+    def __init__(self, arguments, folder, variables, out, err, enter):
         self._arguments = arguments
-        self._process = _SERVER.Process(target=_main, args=(arguments, folder, variables, out, err))
+        self._process = _SERVER.Process(target=_main, args=(arguments, folder, variables, out, err, enter))
         self._process.start()
         self.pid = self._process.pid
 
@@ -61,9 +50,11 @@ class Forked:
         self.send_signal(signal.SIGKILL)
 
 
-def _main(arguments, folder, variables, out, err):
+def _main(arguments, folder, variables, out, err, enter):
     from gguf_profile.cli import main
 
+    if enter:
+        enter()
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(variables)

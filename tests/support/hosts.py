@@ -1,10 +1,13 @@
 """Test hosts: network namespaces on a bridge of their own, each with its own host name and clock."""
 
+import functools
 import secrets
 import shutil
 import subprocess
 
 import pytest
+
+from tests.support import namespaces
 
 INTERFACE = "fabric0"
 
@@ -79,7 +82,9 @@ class Fabric:
             node.wait_for("joined", 120)
 
     def start_run(self, model, *options, cluster="keys"):
-        return self.cli.start("run", model, "--cluster", cluster, "--json", *options, prefix=self.network.on(0))
+        enter = functools.partial(namespaces.enter, self.network.namespace(0), "head")
+        words = ("run", model, "--cluster", cluster, "--json", *options)
+        return self.cli.start(*words, prefix=self.network.on(0), enter=enter)
 
     def run(self, model, *options, status=0, **more):
         return self.start_run(model, *options, **more).finish(status)

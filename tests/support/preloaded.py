@@ -7,8 +7,9 @@ import os
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 for name in (
     *("cli.group", "cli.runs", "cli.model", "cli.traces", "api.stored_run", "api.tracing", "measure.job"),
-    *("tuning.tuner", "report.terminal", "report.progress", "report.comparison"),
+    *("tuning.tuner", "report.terminal", "report.progress", "report.comparison", "cli.prefetch"),
 ):
     importlib.import_module(f"gguf_profile.{name}")
-importlib.import_module("tests.support.forked")
+for name in ("scipy.special", "tests.support.forked", "tests.support.namespaces"):
+    importlib.import_module(name)
 gc.freeze()
