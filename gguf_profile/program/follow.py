@@ -9,7 +9,7 @@ from gguf_profile.program.position import Move, ProcessTree
 from gguf_profile.storage.file_set import FileSet
 from gguf_profile.storage.read_ahead import Piece, ReadAhead
 from gguf_profile.system.ram import available_ram
-from gguf_profile.units import MIB
+from gguf_profile.units import KIB, MIB
 
 _LEAST_LEAD_BYTES, _LEAD_DEPTHS = 32 * MIB, 2
 _SHARE_OF_RAM = 8
@@ -17,10 +17,12 @@ _SHARE_OF_RAM = 8
 _RAMP = 4
 _MOST_PASSES = 3
 """llama.cpp maps the model, copies from it and warms up. After that it serves, and reads only what it needs."""
-_LOOK_SECONDS, _SEARCH_SECONDS, _SLOWEST_LOOK_SECONDS, _RAM_SECONDS = 0.002, 0.01, 0.1, 0.25
+_LOOK_SECONDS, _SEARCH_SECONDS, _SLOWEST_LOOK_SECONDS, _RAM_SECONDS = 0.002, 0.01, 0.25, 0.25
 _IDLE_SECONDS, _START_SECONDS = 60, 600
-_MEMORY = 0.8
-"""How much of a route's detours so far still counts after each move."""
+_MEMORY = 0.9
+"""The loader is taken to be on the route along which its moves were shortest. Each counts this much of the next."""
+_BUFFER_BYTES = 8 * KIB
+"""C's buffered reads begin and end up to this far outside what was wanted."""
 
 
 class Course:
@@ -29,14 +31,25 @@ class Course:
     def __init__(self, files: Sequence[ModelFile]) -> None:
         self._files = files
         self._route = self._file_order = routes.file_order(files)
-        self._detours: dict[routes.Route, float] = {}
+        self._distances, self._travelled = {self._route: 0}, {self._route: 0.0}
         self.position = self._asked_to = self._credit_bytes = 0
         self.asked_bytes = 0
 
+    def learn_tensors(self) -> None:
+        """This takes a fifth of a second, and is of no use for a loader that maps the model."""
+        if len(self._distances) == 1:
+            route = routes.largest_first(self._files)
+            self._distances[route] = route.distance(self.position)
+            self._travelled[route] = self._travelled[self._file_order]
+
     def note(self, move: Move, lead_bytes: int) -> None:
-        route = self._file_order if move.touched_bytes is not None else self._likeliest(move.position)
-        here = route.distance(move.position)
-        advance = here - route.distance(self.position)
+        if move.touched_bytes is None and not 0 <= move.position - self.position <= _LEAST_LEAD_BYTES:
+            self.learn_tensors()
+        advances = {route: self._advance(route, move.position) for route in self._distances}
+        route = (
+            min(self._travelled, key=self._travelled.__getitem__) if move.touched_bytes is None else self._file_order
+        )
+        advance, here = advances[route], self._distances[route]
         touched = abs(advance) if move.touched_bytes is None else move.touched_bytes
         # It reads further ahead the longer the loader keeps to the route, and not at all for one that mostly skips.
         if self.asked_bytes and route is self._route and abs(advance) <= 2 * lead_bytes:
@@ -47,27 +60,30 @@ class Course:
         self._route, self.position = route, move.position
 
     def pieces(self, lead_bytes: int) -> Iterator[Piece]:
-        end = self._route.distance(self.position) + min(lead_bytes, _RAMP * self._credit_bytes)
+        end = self._distances[self._route] + min(lead_bytes, _RAMP * self._credit_bytes)
         for piece in self._route.pieces(self._asked_to, end):
             self._asked_to += piece.bytes
             self.asked_bytes += piece.bytes
             yield piece
 
-    def _likeliest(self, position: int) -> routes.Route:
-        """The one along which the last moves were shortest."""
-        if not self._detours:
-            # Every loader reads the header first. Learning the tensors takes time, so it waits for a jump.
-            if 0 <= position - self.position <= _LEAST_LEAD_BYTES:
-                return self._file_order
-            self._detours = dict.fromkeys([self._file_order, routes.largest_first(self._files)], 0.0)
-        for route, detour in self._detours.items():
-            self._detours[route] = _MEMORY * detour + abs(route.distance(position) - route.distance(self.position))
-        return min(self._detours, key=self._detours.__getitem__)
+    def _advance(self, route: routes.Route, position: int) -> int:
+        """At the edge of a tensor, the loader may have ended one or be about to begin the next."""
+        here = self._distances[route]
+        edges = (position, max(0, position - _BUFFER_BYTES), position + _BUFFER_BYTES)
+        exact, *beside = (route.distance(edge) - here for edge in edges)
+        advance = min(exact, *beside, key=abs)
+        if abs(exact - advance) <= _BUFFER_BYTES:
+            advance = exact
+        self._distances[route] += advance
+        self._travelled[route] = _MEMORY * self._travelled[route] + abs(advance)
+        return advance
 
 
-def follow(loader: ProcessTree, files: FileSet) -> None:
+def follow(loader: ProcessTree, files: FileSet, expects_reads: bool) -> None:
     """Until the loader has gone quiet or ended, or turns out to use direct I/O."""
     course, ahead = Course(files.files), ReadAhead(files.advise, files.wait_for_end)
+    if expects_reads:
+        course.learn_tensors()
     moved, searched, measured, room_bytes, patience = time.monotonic(), 0.0, 0.0, 0, _START_SECONDS
     while not loader.uses_direct_io and course.asked_bytes < _MOST_PASSES * files.bytes:
         if (idle := (now := time.monotonic()) - moved) > patience or loader.has_ended:
@@ -75,7 +91,7 @@ def follow(loader: ProcessTree, files: FileSet) -> None:
         if now - measured > _RAM_SECONDS:
             measured, room_bytes = now, available_ram().bytes
         lead_bytes = min(max(_LEAST_LEAD_BYTES, _LEAD_DEPTHS * ahead.depth.bytes), room_bytes // _SHARE_OF_RAM)
-        move = loader.look(course.position - lead_bytes, course.position + 2 * lead_bytes)
+        move = loader.look(course.position, 2 * lead_bytes)
         if not move and min(idle, now - searched) > _SEARCH_SECONDS:
             move, searched = loader.search(), time.monotonic()
         if move and not loader.uses_direct_io:

@@ -23,8 +23,13 @@ _DRAFT_REPOSITORY = (
     *("LLAMA_ARG_HFD_REPO", "LLAMA_ARG_SPEC_DRAFT_HF_REPO"),
 )
 _LOAD_MODE = ("-lm", "--load-mode", "LLAMA_ARG_LOAD_MODE")
-_SWITCHED_ON = {"LLAMA_ARG_DIO": ("-dio", "--direct-io"), "LLAMA_ARG_MMPROJ_AUTO": ("--mmproj-auto",)}
+_SWITCHED_ON = {
+    "LLAMA_ARG_MMAP": ("--mmap", "-mmp"),
+    "LLAMA_ARG_DIO": ("-dio", "--direct-io"),
+    "LLAMA_ARG_MMPROJ_AUTO": ("--mmproj-auto",),
+}
 _SWITCHED_OFF = {
+    "LLAMA_ARG_MMAP": ("--no-mmap",),
     "LLAMA_ARG_DIO": ("-ndio", "--no-direct-io"),
     "LLAMA_ARG_MMPROJ_AUTO": ("--no-mmproj", "--no-mmproj-auto"),
 }
@@ -42,12 +47,14 @@ class Wanted(NamedTuple):
     """Ollama's server loads its models, whatever command asks it to."""
     problem: str | None = None
     """Why some of it, or all, cannot be read."""
+    copies: bool = False
+    """Whether it does without mmap, and so may take as much RAM again."""
 
 
 def wanted_by(words: Sequence[str], variables: Mapping[str, str], models: Sequence[str] = ()) -> Wanted:
     """The files to read ahead of a command: those of `models`, or else those that it names."""
     command, paths, problems = Command(words, variables), [], []
-    if command.uses_direct_io:
+    if command.load_mode == "dio":
         return Wanted([], problem=DIRECT_IO)
     try:
         models = models or command.models()
@@ -60,7 +67,8 @@ def wanted_by(words: Sequence[str], variables: Mapping[str, str], models: Sequen
             paths += weight_files(model_reference(model))
         except ProfileError as error:
             problems.append(str(error))
-    return Wanted(paths, not all(model.startswith(ollama.PREFIX) for model in models), next(iter(problems), None))
+    loads_itself = not all(model.startswith(ollama.PREFIX) for model in models)
+    return Wanted(paths, loads_itself, next(iter(problems), None), command.load_mode in ("none", "mlock"))
 
 
 class Command:
@@ -72,10 +80,12 @@ class Command:
         self._pairs = [*self._variables.items(), *_pairs(self._words)]
 
     @property
-    def uses_direct_io(self) -> bool:
-        """`llama-bench` may try several modes, of which any other gains."""
-        mode = self._last(_LOAD_MODE)
-        return mode == "dio" if mode else bool(self._switch("LLAMA_ARG_DIO"))
+    def load_mode(self) -> str:
+        """As `-lm` would name it."""
+        by_switches = (
+            "dio" if self._switch("LLAMA_ARG_DIO") else "none" if self._switch("LLAMA_ARG_MMAP") is False else ""
+        )
+        return self._last(_LOAD_MODE) or by_switches or "auto"
 
     def models(self) -> list[str]:
         """References for `weight_files`, in the order in which llama.cpp loads them."""

@@ -27,7 +27,7 @@ _ENTRY_BYTES, _PRESENT_BIT = 8, 63
 class Move(NamedTuple):
     position: int
     touched_bytes: int | None = None
-    """Of a mapping, since the move before. None for a read."""
+    """How much of the way there is now mapped. None for a read."""
 
 
 class _Mapping(NamedTuple):
@@ -53,11 +53,15 @@ class ProcessTree:
         self._offsets: dict[Path, int] = {}
         self._mappings: list[_Mapping] = []
         self._present: dict[tuple[int, int, range], bytearray] = {}
-        self.uses_direct_io = self.has_ended = False
+        self.uses_direct_io = False
+
+    @property
+    def has_ended(self) -> bool:
+        return not psutil.pid_exists(self._pid)
 
     def find_descriptors(self) -> None:
         self._descriptors = {}
-        self._family, self.has_ended = [self._pid], not psutil.pid_exists(self._pid)
+        self._family = [self._pid]
         with contextlib.suppress(psutil.Error):
             self._family += {child.pid for child in psutil.Process(self._pid).children(recursive=True)} - {os.getpid()}
         for pid in self._family:
@@ -74,11 +78,11 @@ class ProcessTree:
         self.find_descriptors()
         self._mappings = [mapping for pid in self._family for mapping in self._mappings_of(pid)]
         stride = max(1, self._total_bytes // _CELL_BYTES // _SAMPLED_CELLS)
-        return self._touched(0, self._total_bytes, stride) or self._read()
+        return self._touched(0, self._total_bytes, stride, self._total_bytes) or self._read()
 
-    def look(self, begin: int, end: int) -> Move | None:
-        """Looks only at the descriptors that it knows, and at this part of the mappings."""
-        return self._touched(begin, end, 1) or self._read()
+    def look(self, position: int, reach_bytes: int) -> Move | None:
+        """Looks only at the descriptors that it knows, and in the mappings around where it last was."""
+        return self._touched(position - reach_bytes // 2, position + reach_bytes, 1, position) or self._read()
 
     def _mappings_of(self, pid: int) -> Iterator[_Mapping]:
         with contextlib.suppress(OSError):
@@ -98,8 +102,8 @@ class ProcessTree:
                     self._offsets[info], move = offset, Move(start + offset)
         return move
 
-    def _touched(self, begin: int, end: int, stride: int) -> Move | None:
-        new: list[int] = []
+    def _touched(self, begin: int, end: int, stride: int, since: int) -> Move | None:
+        new, mapped = list[int](), list[int]()
         step = stride * _CELL_BYTES
         for mapping in self._mappings:
             first = max(begin, mapping.begin)
@@ -112,9 +116,13 @@ class ProcessTree:
                 for cell in cells:
                     index = (cell - mapping.file.start) // _CELL_BYTES
                     was_present, present[index] = present[index], _is_present(pagemap.fileno(), mapping.origin + cell)
-                    if present[index] and not was_present:
-                        new.append(cell)
-        return Move(max(new), len(new) * _CELL_BYTES) if new else None
+                    if present[index]:
+                        (mapped if was_present else new).append(cell)
+        if not new:
+            return None
+        # What is still mapped from an earlier pass is passed over unseen, and is no sign of skipping.
+        last = max(new)
+        return Move(last, len({*new, *(cell for cell in mapped if since < cell < last)}) * _CELL_BYTES)
 
 
 def _is_present(pagemap: int, address: int) -> bool:

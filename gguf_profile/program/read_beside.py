@@ -17,24 +17,27 @@ from gguf_profile.units import KIB, format_size
 
 _HEAD_BYTES = 128 * KIB
 _FIRST_CHECK_SECONDS, _CHECK_SECONDS = 0.02, 0.25
+_ROOM_CHECK_SECONDS, _WATCH_SECONDS = 0.05, 60
 
 
 def read_beside(pid: int, wanted: Wanted) -> None:
     """`pid` runs the command. Raises the reason for stopping short."""
     with contextlib.closing(FileSet(sized(wanted.paths))) as files:
         if files.files:
-            _read(ProcessTree(pid, files.files), files, wanted.loads_itself)
+            _read(ProcessTree(pid, files.files), files, wanted)
 
 
-def _read(loader: ProcessTree, files: FileSet, can_follow: bool) -> None:
+def _read(loader: ProcessTree, files: FileSet, wanted: Wanted) -> None:
     room_bytes = usable_bytes(available_ram())
-    if not can_follow and files.bytes > room_bytes:
+    if not wanted.loads_itself and files.bytes > room_bytes:
         for _ in _arrivals(files, room_bytes):
             pass
         raise ProfileError(f"stopped at what fits in the free RAM, {format_size(room_bytes)}.")
+    fits = files.bytes * (2 if wanted.copies else 1) <= room_bytes
     # Where each opening empties the cache, only what is read after the loader's last one is of use.
-    if files.bytes > room_bytes or files.dropped_at_open(0) or not _read_whole(loader, files):
-        follow(loader, files)
+    is_cached = fits and not files.dropped_at_open(0) and _read_whole(loader, files)
+    if not is_cached or (2 * files.bytes > room_bytes and _loses_room(loader, files)):
+        follow(loader, files, wanted.copies)
     if loader.uses_direct_io:
         raise ProfileError(DIRECT_IO)
 
@@ -48,6 +51,16 @@ def _read_whole(loader: ProcessTree, files: FileSet) -> bool:
             if loader.uses_direct_io or files.bytes > usable_bytes(available_ram()):
                 return False
             checked, interval = time.monotonic(), min(2 * interval, _CHECK_SECONDS)
+    return True
+
+
+def _loses_room(loader: ProcessTree, files: FileSet) -> bool:
+    """Whether the loader soon takes the RAM that holds the model, as one does whose GPU has no memory of its own."""
+    deadline = time.monotonic() + _WATCH_SECONDS
+    while files.bytes <= usable_bytes(available_ram()):
+        if time.monotonic() > deadline or loader.has_ended:
+            return False
+        time.sleep(_ROOM_CHECK_SECONDS)
     return True
 
 

@@ -16,7 +16,7 @@ from gguf_profile.units import KIB, MIB
 PIECE_BYTES = 2 * MIB
 MOST_PIECES = 128
 """Under way at once."""
-_LEAST_DEPTH_BYTES = 8 * MIB
+_FIRST_DEPTH_BYTES, _LEAST_DEPTH_BYTES = 32 * MIB, 8 * MIB
 _LEAST_QUEUE_SECONDS, _QUEUE_WAITS = 0.05, 3
 # The kernel cuts a larger request down to the read-ahead, and says nothing.
 _ADVICE_BYTES = 128 * KIB
@@ -50,10 +50,11 @@ class Depth:
         self._queue_seconds = _LEAST_QUEUE_SECONDS
         self._recent: collections.deque[tuple[float, int]] = collections.deque()
         self._recent_bytes = 0
+        self._least_bytes = _FIRST_DEPTH_BYTES
 
     @property
     def bytes(self) -> int:
-        return min(max(_LEAST_DEPTH_BYTES, self._recent_bytes), MOST_PIECES * PIECE_BYTES)
+        return min(max(self._least_bytes, self._recent_bytes), MOST_PIECES * PIECE_BYTES)
 
     def note_arrival(self, size: int, waited_seconds: float, now: float) -> None:
         # One wait never includes the queue before it, so the longest is the storage's own latency.
@@ -62,6 +63,8 @@ class Depth:
         self._recent_bytes += size
         while self._recent[0][0] < now - self._queue_seconds or len(self._recent) > MOST_PIECES:
             self._recent_bytes -= self._recent.popleft()[1]
+            # Only now has it seen for long enough what arrives.
+            self._least_bytes = _LEAST_DEPTH_BYTES
 
 
 class ReadAhead:

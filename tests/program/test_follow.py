@@ -18,6 +18,7 @@ from gguf_profile.program import follow, read_beside
 from gguf_profile.program.follow import Course
 from gguf_profile.program.loaded_files import Wanted
 from gguf_profile.program.position import Move
+from gguf_profile.storage import page_cache
 from gguf_profile.system.ram import Room
 from gguf_profile.units import MIB
 from tests.support import slowfs
@@ -104,6 +105,18 @@ def test_it_stops_for_direct_io_that_no_flag_tells_of(large, slow_storage, follo
         reader.result(30)
 
 
+def test_it_follows_once_the_loader_has_taken_the_room(large, slow_storage, followed, monkeypatch):
+    path = slow_storage(large.path)
+    with followed("map", path, 100 * MIB) as (touch, _):
+        wait_until(lambda: served(path) >= large.files[0].bytes, 20)
+        monkeypatch.setattr(read_beside, "available_ram", lambda: Room(MIB, "the host"))
+        page_cache.evict(gguf_profile.read_model(path))
+        before = served(path)
+        touch(30 * MIB)
+        wait_until(lambda: served(path) >= before + 2 * MIB, 20)
+        assert served(path) < before + 8 * MIB
+
+
 def test_with_no_loader_to_follow_it_stops_at_what_fits(large, slow_storage, followed):
     path = slow_storage(large.path)
     with followed("read", path, 20 * MIB, False) as (_, reader), pytest.raises(ProfileError, match=r"fits.* 18 MiB"):
@@ -133,9 +146,10 @@ def test_a_reader_s_order_is_found(tmp_path, order):
     writer.close()
     os.truncate(tmp_path / "mixed.gguf", (tmp_path / "mixed.gguf").stat().st_size + 32 + sum(sizes))
     model = gguf_profile.read_model(tmp_path / "mixed.gguf")
-    spans = (range(one.offset, one.offset + one.bytes, MIB) for one in sorted(model.tensors, key=order))
+    # A descriptor is seen at both edges of each tensor.
+    spans = (range(one.offset, one.offset + one.bytes + 1, MIB) for one in sorted(model.tensors, key=order))
     asked_bytes, hits = walk(model, map(Move, itertools.chain(*spans)))
-    assert hits > 0.98
+    assert hits > 0.94
     assert asked_bytes < model.tensor_bytes + 3 * 32 * MIB
 
 

@@ -108,3 +108,8 @@ def test_ollama_loads_the_weights_and_the_projector_in_its_server(monkeypatch):
     monkeypatch.setenv("OLLAMA_MODELS", "store")
     wanted = wanted_by(["/usr/bin/ollama", "run", "llava:7b", "Hello"], {})
     assert ([path.name for path in wanted.paths], wanted.loads_itself) == (["sha256-cc", "sha256-aa"], False)
+
+
+@pytest.mark.parametrize(("flags", "copies"), [("", False), ("--no-mmap", True), ("-lm none", True), ("--mmap", False)])
+def test_a_loader_without_mmap_is_expected_to_take_ram(flags, copies):
+    assert wanted_by(["llama-server", "-m", "a.gguf", *flags.split()], {}).copies == copies
