@@ -73,7 +73,9 @@ class Stored:
         self.bytes = sum(file.stat().st_size for file in files)
         self.reads = defaultdict(list)
 
-    def side(self, name: str, run: Callable[[], float]) -> Callable[[], float]:
+    def side(self, name: str, run: Callable[[], float], copies: int = 1) -> Callable[[], float]:
+        """The run holds so many `copies` of the model in RAM."""
+
         def measure():
             # Beneath the model of storage there must be no real disk to wait for.
             for file in self.files if self.mount or not self.cold else ():
@@ -82,7 +84,7 @@ class Stored:
             before = self._served_once_idle()
             self._evict()
             # A virtual machine may take longer to provide a page for the first time than storage takes to fill it.
-            mmap.mmap(-1, 2 * self.bytes, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
+            mmap.mmap(-1, copies * self.bytes, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
             seconds = run()
             self.reads[name].append((self._served_once_idle() - before) / self.bytes)
             return seconds
@@ -142,7 +144,7 @@ class Bench:
     def baseline(self, name, stored, run, limit):
         """One run of what is slow and steady. Also gives the words for a ratio to it."""
         try:
-            seconds, bound = stored.side(name, lambda: run(math.inf if self.options.whole else limit))(), ""
+            seconds, bound = stored.side(name, lambda: run(math.inf if self.options.whole else limit), 2)(), ""
         except servers.TooSlow:
             seconds, bound = limit, " (at least)"
         check(f"{name}{bound}", seconds)

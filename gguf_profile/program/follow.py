@@ -15,6 +15,8 @@ _LEAST_LEAD_BYTES, _LEAD_DEPTHS = 32 * MIB, 2
 _SHARE_OF_RAM = 8
 """The kernel's list of pages to evict next may be far shorter than the free RAM."""
 _RAMP = 4
+_HEADER_BYTES = 16 * MIB
+"""A loader that reads further than this is reading tensors."""
 _MOST_PASSES = 3
 """llama.cpp maps the model, copies from it and warms up. After that it serves, and reads only what it needs."""
 _LOOK_SECONDS, _SEARCH_SECONDS, _SLOWEST_LOOK_SECONDS, _RAM_SECONDS = 0.002, 0.01, 0.25, 0.25
@@ -43,7 +45,7 @@ class Course:
             self._travelled[route] = self._travelled[self._file_order]
 
     def note(self, move: Move, lead_bytes: int) -> None:
-        if move.touched_bytes is None and not 0 <= move.position - self.position <= _LEAST_LEAD_BYTES:
+        if move.touched_bytes is None and move.position > _HEADER_BYTES:
             self.learn_tensors()
         advances = {route: self._advance(route, move.position) for route in self._distances}
         route = (

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 from gguf_profile.errors import ProfileError
@@ -49,16 +50,13 @@ def largest_first(files: Sequence[ModelFile]) -> Route:
             index = indices.pop(path)
             spans.append(Piece(index, 0, files[index].bytes))
             continue
-        cuts = [{0, file.bytes} for file in model.files]
-        for tensor in model.tensors:
-            cuts[tensor.file].add(tensor.offset)
-        parts = [
-            Piece(indices[file.path], begin, end - begin)
-            for file, offsets in zip(model.files, cuts, strict=True)
-            if file.path in indices
-            for begin, end in itertools.pairwise(sorted(offsets))
-        ]
-        spans += sorted(parts, key=lambda part: (part.offset > 0, -part.bytes))
+        # A span runs on to the next tensor, so that padding is on the route too.
+        sizes = {(tensor.file, tensor.offset): tensor.bytes for tensor in model.tensors}
+        cuts = sorted({*sizes, *((at, edge) for at, file in enumerate(model.files) for edge in (0, file.bytes))})
+        parts = [(at, begin, end) for (at, begin), (same, end) in itertools.pairwise(cuts) if at == same]
+        for at, begin, end in sorted(parts, key=lambda part: -sizes.get(part[:2], math.inf)):
+            if (index_of_file := indices.get(model.files[at].path)) is not None:
+                spans.append(Piece(index_of_file, begin, end - begin))
         for file in model.files:
             indices.pop(file.path, None)
     return Route(spans, files)

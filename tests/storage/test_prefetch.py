@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from gguf_profile.storage import prefetch as prefetching
 from gguf_profile.storage.huge_folios import kernel_makes_huge_folios
 from gguf_profile.storage.read_ahead import PIECE_BYTES, Depth
 from gguf_profile.system.ram import Room
-from gguf_profile.units import MIB
+from gguf_profile.units import KIB, MIB
 from tests.support import slowfs
 
 NOBODY = 65534
@@ -39,9 +40,12 @@ def test_latency_is_hidden_and_what_is_cached_is_not_read_again(large, slow_stor
     assert second.read_bytes < size / 2
 
 
-def test_a_spinning_disk_is_read_in_order(large, slow_storage):
-    """Each seek would take a second."""
-    assert gguf_profile.prefetch(slow_storage(large.path, slowfs.Profile(100, 400, 1_000_000))).seconds < 8
+def test_requests_are_in_file_order_and_none_is_cut_down(model, slow_storage):
+    with mock.patch("os.posix_fadvise", wraps=os.posix_fadvise) as advice:
+        gguf_profile.prefetch(slow_storage(model.path, "disk"))
+    requests = [call.args[1:3] for call in advice.call_args_list]
+    assert [offset for offset, _ in requests] == list(range(0, model.files[0].bytes, 128 * KIB))
+    assert max(size for _, size in requests) == 128 * KIB
 
 
 @pytest.mark.parametrize(("latency", "rate"), [(0.0001, 200e6), (0.001, 1100e6), (0.02, 1100e6), (0.2, 500e6)])
