@@ -1,6 +1,6 @@
 """From stores to statistics, findings and comparisons. Nothing here prints."""
 
-from gguf_profile.analysis.compare import Comparison, compare_runs
+from gguf_profile.analysis.comparison.gate import Comparison, compare_runs
 from gguf_profile.analysis.summary import Summary, summarize
 
 __all__ = ["Comparison", "Summary", "compare_runs", "summarize"]

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from gguf_profile.analysis.account import Account, account_for
-from gguf_profile.analysis.differences import check_joinable
+from gguf_profile.analysis.comparison.differences import check_joinable
 from gguf_profile.analysis.findings import (
     Bottleneck,
     Case,
@@ -33,7 +33,7 @@ from gguf_profile.analysis.tables.operations import OperationRow, operation_rows
 from gguf_profile.analysis.tables.pass_table import PassTable
 from gguf_profile.analysis.tables.projection import projected_seconds
 from gguf_profile.analysis.tables.stragglers import Straggler, find_stragglers
-from gguf_profile.analysis.tables.traced import TracedDevice, traced_devices
+from gguf_profile.analysis.traced.devices import TracedDevice, traced_devices
 from gguf_profile.analysis.tuning import Tuning, summarize_tuning
 from gguf_profile.errors import ProfileError
 from gguf_profile.store import Method, Origin, Store

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gguf_profile.analysis.compare import compare_times
+from gguf_profile.analysis.comparison.gate import compare_times
 from gguf_profile.analysis.stats import Spread, spread
 from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.ops import Kind

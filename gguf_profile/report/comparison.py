@@ -1,7 +1,7 @@
 """Two runs, side by side."""
 
-from gguf_profile.analysis.compare import Change, Comparison, Figures, Side
-from gguf_profile.analysis.intervals import CONFIDENCE, MIN_PASSES
+from gguf_profile.analysis.comparison.gate import Change, Comparison, Figures, Side
+from gguf_profile.analysis.comparison.intervals import CONFIDENCE, MIN_PASSES
 from gguf_profile.marks import Mark, marks_of, no_gpu_notice
 from gguf_profile.report.layout import paragraph, sections, shown, table
 from gguf_profile.store import Origin

@@ -6,7 +6,7 @@ import numpy as np
 
 from gguf_profile.analysis.account import Cause
 from gguf_profile.analysis.findings.case import Case, Claim, Finding
-from gguf_profile.analysis.tables.overlap import took_turns
+from gguf_profile.analysis.traced.overlap import took_turns
 from gguf_profile.ops import Kind
 from gguf_profile.text import counted
 from gguf_profile.units import MIB, format_seconds, format_size

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gguf_profile.analysis.intervals import between_runs
+from gguf_profile.analysis.comparison.intervals import between_runs
+from gguf_profile.analysis.comparison.series import Series, list_series, unlike_caches
 from gguf_profile.analysis.stats import int_or_none, medians_by
 from gguf_profile.analysis.tables.pass_table import Array, PassTable
-from gguf_profile.analysis.tables.series import Series, list_series, unlike_caches
 from gguf_profile.config import Config
 from gguf_profile.errors import ProfileError
 from gguf_profile.ops import Kind

@@ -7,11 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from gguf_profile.analysis.differences import Difference, differences, unlike_bytes, unlike_setups
-from gguf_profile.analysis.intervals import MIN_PASSES, Interval, between_runs, within_run
+from gguf_profile.analysis.comparison.differences import Difference, differences, unlike_bytes, unlike_setups
+from gguf_profile.analysis.comparison.intervals import MIN_PASSES, Interval, between_runs, within_run
+from gguf_profile.analysis.comparison.series import Series, list_series, traced_series, unlike_caches
 from gguf_profile.analysis.stats import ratio
 from gguf_profile.analysis.tables.pass_table import GROUPS, PassTable
-from gguf_profile.analysis.tables.series import Series, list_series, traced_series, unlike_caches
 from gguf_profile.store import Origin, Store
 
 Gate = Literal["passed", "tripped", "undecided"]

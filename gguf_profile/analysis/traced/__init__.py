@@ -1,0 +1,1 @@
+"""What only an imported trace needs."""
