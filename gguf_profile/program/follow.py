@@ -48,9 +48,7 @@ class Course:
         if move.touched_bytes is None and move.position > _HEADER_BYTES:
             self.learn_tensors()
         advances = {route: self._advance(route, move.position) for route in self._distances}
-        route = (
-            min(self._travelled, key=self._travelled.__getitem__) if move.touched_bytes is None else self._file_order
-        )
+        route = self._likeliest(lead_bytes // 2) if move.touched_bytes is None else self._file_order
         advance, here = advances[route], self._distances[route]
         touched = abs(advance) if move.touched_bytes is None else move.touched_bytes
         # It reads further ahead the longer the loader keeps to the route, and not at all for one that mostly skips.
@@ -67,6 +65,11 @@ class Course:
             self._asked_to += piece.bytes
             self.asked_bytes += piece.bytes
             yield piece
+
+    def _likeliest(self, margin_bytes: int) -> routes.Route:
+        """One move may be shorter along the wrong route by chance."""
+        best = min(self._travelled, key=self._travelled.__getitem__)
+        return best if self._travelled[best] + margin_bytes < self._travelled[self._route] else self._route
 
     def _advance(self, route: routes.Route, position: int) -> int:
         """At the edge of a tensor, the loader may have ended one or be about to begin the next."""

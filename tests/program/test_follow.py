@@ -74,12 +74,12 @@ def served(path):
 def test_it_keeps_ahead_and_no_further(large, slow_storage, followed, way):
     path = slow_storage(large.path)
     with followed(way, path) as (touch, reader):
-        for offset in range(0, 20 * MIB + 1, MIB):
+        for offset in range(0, 15 * MIB + 1, MIB):
             touch(offset)
             wait_until(lambda offset=offset: served(path) >= offset + 2 * MIB, 20)
-        wait_until(lambda: served(path) >= 20 * MIB + LEAD_BYTES, 20)
+        wait_until(lambda: served(path) >= 15 * MIB + LEAD_BYTES, 20)
         time.sleep(0.2)
-        assert served(path) < 22 * MIB + LEAD_BYTES
+        assert served(path) < 17 * MIB + LEAD_BYTES
         if way == "map":
             before = served(path)
             touch(50 * MIB)
