@@ -1,7 +1,8 @@
 """`prefetch` beside llama-server, llama.cpp's GPU loader and Ollama, and alone, on modelled storage.
 
-`llama-server`, `ollama` and `vmtouch` are taken from PATH. `python -m benchmarks.bench_prefetch --help` shows how to
-run one part, on another size or for other rounds.
+`llama-server`, `ollama` and `vmtouch` are taken from PATH. Ollama crashes on a model with no vocabulary, so it
+loads the one that BENCH_REAL_MODEL names. `python -m benchmarks.bench_prefetch --help` shows how to run one part,
+on another size or for other rounds.
 """
 
 import argparse
@@ -119,14 +120,14 @@ class Bench:
             with slowfs.mounted(self.slowfs, harness.SCRATCH, storage) as mount:
                 yield Stored(path, files or [path], mount)
 
-    def cases(self, storage):
-        """Each loader on each model. That of many shards is half the size."""
+    def cases(self, storage, share=2):
+        """Each loader on each model. To save time, that of many shards has one `share` of the size."""
         for loader in (LOADERS[name] for name in self.options.loaders):
             for kind in self.options.models:
                 if absent := loader.absent or (kind == "shards" and LOADERS["server"].absent):
                     print(f"       {loader.name} on {kind} is not measured: {absent}.")
                     continue
-                path = self.model() if kind == "file" else servers.sharded(self.model(2), SHARD_TENSORS)
+                path = self.model() if kind == "file" else servers.sharded(self.model(share), SHARD_TENSORS)
                 files = [path] if kind == "file" else sorted(path.parent.iterdir())
                 with self.stored(storage, path, files) as stored:
                     name = f"{storage}, {loader.name}, {stored.bytes // MIB} MiB"
@@ -152,7 +153,7 @@ class Bench:
 
     def faster(self, storage):
         over_plain, over_flag = GAINS[storage]
-        for name, loader, stored in self.cases(storage):
+        for name, loader, stored in self.cases(storage, share=1 if storage == "nas" else 2):
 
             def run(limit=math.inf, prefix=(), flags=(), loader=loader, stored=stored):
                 return loader.seconds(prefix, stored.path, flags, limit)
@@ -227,6 +228,9 @@ class Bench:
 
     def half(self):
         """The GPU loader's device is RAM, so it gets room for that too."""
+        if os.geteuid():
+            print("       RAM for half the model is not measured: making a cgroup takes root.")
+            return
         for name, loader, stored in self.cases("nas"):
             gpu = loader is LOADERS["gpu"]
             for flags in [(), ("-lm", "none")] if gpu else [()]:
@@ -262,10 +266,10 @@ class Bench:
         return max(peaks)
 
     def ollama(self):
-        if not servers.OLLAMA:
-            print("       Ollama is not measured: it is not on PATH.")
+        if not servers.OLLAMA or not (model := os.environ.get("BENCH_REAL_MODEL")):
+            print("       Ollama is not measured: it must be on PATH, and BENCH_REAL_MODEL must name a real GGUF.")
             return
-        store = servers.ollama_store(Path(self.options.ollama_model or self.model(4)))
+        store = servers.ollama_store(Path(model))
         for storage in ("nas", "bucket"):
             with self.stored(storage, store, sorted(store.glob("blobs/*"))) as stored:
                 name = f"{storage}, Ollama, {stored.bytes // MIB} MiB"
@@ -293,7 +297,6 @@ def main(arguments=()):
     parser.add_argument("--loaders", nargs="+", choices=LOADERS, default=LOADERS)
     parser.add_argument("--models", nargs="+", choices=("file", "shards"), default=("file", "shards"))
     parser.add_argument("--whole", action="store_true", help="let the slowest baselines run to their end")
-    parser.add_argument("--ollama-model", metavar="MODEL.gguf", help="default: a synthetic one, of a quarter the size")
     options = parser.parse_args(arguments)
     if reason := slowfs.unavailable():
         print(f"       Not measured: slowfs {reason}.")
