@@ -21,7 +21,7 @@ from tests.support.commands import COMMAND, ROOT, Cli
 @pytest.fixture(scope="module")
 def eight(model, tmp_path_factory):
     env = {"HSA_XNACK": "1", "HF_TOKEN": "hush", "GPU_API_KEY": "hush", "COLUMNS": "100"}
-    cli = Cli(tmp_path_factory.mktemp("eight"), env)
+    cli = Cli(tmp_path_factory.mktemp("eight"), env, fork=True)
     result = cli("run", model.path, "--backend", "host", "--devices", 8, "--verify", "--chunk-size", "64 kb")
     (store,) = cli.folder.glob("*.zarr")
     return cli, result, store

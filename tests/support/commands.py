@@ -79,13 +79,16 @@ class Started:
         assert text in self.err
 
     def family(self):
-        # /proc shows the environment that a program began with, so a forked command lacks the mark.
-        found, own = [], self.process.pid if self.process.poll() is None else None
+        found = []
         for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
-                if process.pid == own or process.environ().get(_MARK) == self._mark:
+            with contextlib.suppress(psutil.Error, OSError):
+                if process.environ().get(_MARK) == self._mark or self._shares_stderr(process):
                     found.append(process)
         return found
+
+    def _shares_stderr(self, process):
+        """/proc shows the environment that a program began with, so a forked one lacks the mark."""
+        return Path(f"/proc/{process.pid}/fd/2").readlink() == self._err.resolve()
 
     def finish(self, status=0, seconds=120):
         self.process.wait(seconds)

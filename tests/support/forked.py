@@ -1,6 +1,6 @@
 """Runs the command's real entry point in a process of its own, forked from one that has loaded the packages.
 
-Loading them is nearly half of a short run. The launcher, the scheduler and the workers start as they always do.
+Loading them is nearly half of a short run.
 """
 
 import multiprocessing
@@ -52,7 +52,9 @@ class Forked:
 
 def _main(arguments, folder, variables, out, err, enter):
     from gguf_profile.cli import main
+    from tests.support import forked_launcher
 
+    forked_launcher.install()
     if enter:
         enter()
     os.chdir(folder)
