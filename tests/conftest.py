@@ -11,7 +11,7 @@ import hypothesis
 import pytest
 
 import gguf_profile
-from tests.support import slowfs
+from tests.support import cgroups, slowfs
 from tests.support import standin as standin_module
 from tests.support.commands import ROOT, Cli
 from tests.support.sparse import write_sparse
@@ -90,24 +90,15 @@ def stranger():
 @pytest.fixture
 def cgroup(as_root):
     """Gives a command prefix that runs it in a new cgroup below this process's own, with a version 1 or 2 setting."""
-    own = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
-    made = []
+    with contextlib.ExitStack() as stack:
 
-    def limited(controller, version_1, version_2):
-        parent = f"/sys/fs/cgroup/{controller}{own[controller]}" if controller in own else f"/sys/fs/cgroup{own['']}"
-        folder = Path(parent, f"gguf-profile-test-{os.getpid()}")
-        name, value = version_1 if controller in own else version_2
-        try:
-            folder.mkdir()
-            made.append(folder)
-            (folder / name).write_text(str(value))
-        except OSError as error:
-            pytest.skip(f"cannot set {name}: {error}")
-        return ["sh", "-c", f'echo $$ > {folder}/cgroup.procs && exec "$@"', "sh"]
+        def limited(controller, version_1, version_2):
+            try:
+                return stack.enter_context(cgroups.limited(controller, version_1, version_2))
+            except OSError as error:
+                pytest.skip(f"cannot limit {controller} with a cgroup: {error}")
 
-    yield limited
-    for folder in made:
-        folder.rmdir()
+        yield limited
 
 
 @pytest.fixture

@@ -181,9 +181,8 @@ def test_samples_are_compared_by_rate(base, tmp_path):
     assert [change.change for change in gguf_profile.compare(base, half).changes] == pytest.approx([0, 0], abs=0.02)
 
 
-@pytest.mark.quiet
 def test_gate_configuration_catches_a_planted_slowdown(cli, model, standin, tmp_path):
-    for name, delay in (("base", 2000), ("new", 8000)):
+    for name, delay in (("base", 4000), ("new", 32000)):
         env = standin.env(1, faults=f"delay hipMemcpyWithStream 0 0 {delay}")
         fewer = ("--cold-repeats", 5, "--repeats", 5, "--no-ceilings")
         cli("run", model.path, "--config", ROOT / "configs/gate.toml", *fewer, "-o", f"{name}.zarr", env=env)

@@ -8,8 +8,6 @@ import gguf_profile
 from tests.support import sysroot as made_up
 from tests.support.slowfs import Profile
 
-pytestmark = pytest.mark.quiet
-
 COPY = "hipMemcpyWithStream"
 GPU_CLAIMS = {"pageable-slow", "link-bound", "link-degraded", "numa-remote", "contention", "alloc-bound"}
 
@@ -23,6 +21,7 @@ def by_id(report):
     return {one["id"]: one for one in report["findings"]}
 
 
+@pytest.mark.quiet
 def test_a_slow_gpu_of_eight_on_few_cores(cli, standin, large):
     env = standin.env(8, faults=f"rate {COPY} 3 0 40")
     report = cli("run", large.path, "--ceilings", "--json", env=env).json
@@ -31,6 +30,7 @@ def test_a_slow_gpu_of_eight_on_few_cores(cli, standin, large):
     assert 0.028 < report["fits"][3]["gb_per_s"] < 0.044
 
 
+@pytest.mark.quiet
 def test_pageable_memory_on_a_degraded_link_from_a_remote_numa_node(cli, standin, large, sysroot):
     mine = ",".join(map(str, os.sched_getaffinity(0)))
     made_up.write(sysroot / "sys/devices/system/node", {"node0/cpulist": mine, "node1/cpulist": "9000-9007"})
@@ -43,6 +43,7 @@ def test_pageable_memory_on_a_degraded_link_from_a_remote_numa_node(cli, standin
     assert 0.002 < report["fits"][0]["latency_seconds"] < 0.004
 
 
+@pytest.mark.quiet
 @pytest.mark.parametrize(
     ("profile", "finding"), [(Profile(100, 50), "storage-bound"), (Profile(5000, 400), "page-faults")]
 )
