@@ -158,11 +158,11 @@ def ceiling_lines(summary: Summary) -> list[str]:
 
 
 def _slowest(rows: Sequence[DeviceRow | NodeRow], group: str | None) -> Sequence[int]:
-    """All of a few; of many, the slowest. One that never finished is slowest of all."""
+    """All of a few; of many, the three slowest. One that never finished is slowest of all."""
     if len(rows) <= MAX_ROWS:
         return range(len(rows))
     seconds = [row.loads[group].seconds if group in row.loads else None for row in rows]
-    return sorted(range(len(rows)), key=lambda index: -(seconds[index] or float("inf")))[: MAX_ROWS // 2 + 1]
+    return sorted(range(len(rows)), key=lambda index: -(seconds[index] or float("inf")))[:3]
 
 
 def _timings(rows: Sequence[DeviceRow | NodeRow], groups: Sequence[str]) -> list[list[str]]:
