@@ -44,6 +44,7 @@ def test_the_page_cache_is_measured_in_all_workers_at_once(model):
     assert cache_ceiling([rates] * 3).gb_per_s == pytest.approx(3 * max(rate.gb_per_s for rate in rates))
 
 
+@pytest.mark.quiet
 def test_a_spinning_disk_is_read_in_order(disk, slow_storage):
     """Seeks of 50 ms, so that no load on this machine lets parallel readers win."""
     path = slow_storage(gguf_profile.synthesize(disk / "seeks.gguf", "48MiB").path, Profile(100, 200, 50_000))
