@@ -4,6 +4,7 @@ The command waits only while its files are found. What reading them takes is imp
 """
 
 import contextlib
+import errno
 import os
 import select
 import signal
@@ -38,10 +39,20 @@ def become(models: list[str], command: list[str]) -> NoReturn:
     if os.environ.get("SYSTEMD_EXEC_PID") != str(os.getpid()):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
-        os.execvpe(command[0], command, variables)
+        _execute(command, variables)
     except (OSError, ValueError) as error:
         _say(f"cannot run '{command[0]}': {getattr(error, 'strerror', error)}. Check its path and its permissions.")
         os._exit(_NOT_FOUND if isinstance(error, FileNotFoundError | ValueError) else _NOT_RUNNABLE)
+
+
+def _execute(command: list[str], variables: dict[bytes, bytes]) -> NoReturn:
+    """As C's execvp does, it takes a file with no #! line for a shell script."""
+    try:
+        os.execvpe(command[0], command, variables)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+        os.execve("/bin/sh", ["/bin/sh", error.filename, *command[1:]], variables)
 
 
 def _variables_at_start() -> dict[bytes, bytes]:

@@ -38,6 +38,7 @@ _WRITES = ("-o", "--output", "--output-file", "--outfile")
 _FOLDER_FLAGS = ("--model", "--model-path", "--model-id", "--model-dir", "serve")
 _SHELLS = ("sh", "ash", "bash", "dash", "zsh")
 _SUFFIXES = (".gguf", ".safetensors")
+_NAME_IT = "Name it first: prefetch MODEL -- COMMAND."
 DIRECT_IO = "the command uses direct I/O, which bypasses the page cache. Drop that to gain from prefetch."
 
 
@@ -56,12 +57,15 @@ def wanted_by(words: Sequence[str], variables: Mapping[str, str], models: Sequen
     command, paths, problems = Command(words, variables), [], []
     if command.load_mode == "dio":
         return Wanted([], problem=DIRECT_IO)
+    named = bool(models)
     try:
         models = models or command.models()
     except (ProfileError, OSError) as error:
         return Wanted([], problem=str(error))
     if not models:
-        return Wanted([], problem="no model was found in the command. Name it first: prefetch MODEL -- COMMAND.")
+        return Wanted([], problem=f"no model was found in the command. {_NAME_IT}")
+    if command.changes_folder and not named and not all(model.startswith(("/", ollama.PREFIX)) for model in models):
+        return Wanted([], problem=f"the command changes folder, so its model was not found. {_NAME_IT}")
     for model in models:
         try:
             paths += weight_files(model_reference(model))
@@ -76,6 +80,7 @@ class Command:
         self._words = list(_split(words, variables))
         assigned = dict(word.split("=", 1) for word in self._words if re.match(r"[A-Z][A-Z0-9_]*=", word))
         self._variables = {**variables, **assigned}
+        self.changes_folder = not {"cd", "pushd"}.isdisjoint(self._words)
         # Each word with the one before it. Variables come first, as flags win over them.
         self._pairs = [*self._variables.items(), *_pairs(self._words)]
 

@@ -29,6 +29,10 @@ def read_beside(pid: int, wanted: Wanted) -> None:
 
 def _read(loader: ProcessTree, files: FileSet, wanted: Wanted) -> None:
     room_bytes = usable_bytes(available_ram())
+    if files.bytes > room_bytes and all(
+        files.cached_bytes(piece) == piece.bytes for piece in files.pieces(files.bytes)
+    ):
+        return
     if not wanted.loads_itself and files.bytes > room_bytes:
         for _ in _arrivals(files, room_bytes):
             pass

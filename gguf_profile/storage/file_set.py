@@ -52,7 +52,7 @@ class FileSet:
         """None where this user cannot see it."""
         file = self._opened(piece.file)
         if not file.shows_cache:
-            return None
+            return piece.bytes if file.filesystem in filesystems.IN_RAM else None
         return residency.cached_bytes(file.descriptor, piece.offset, piece.bytes)
 
     def dropped_at_open(self, index: int) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -94,8 +95,12 @@ class Prefetching:
             raise ProfileError(f"Nothing was read: {DROPPED_AT_OPEN}.")
         room, were_cached = available_ram(), dict[Piece, int | None]()
 
+        sums = itertools.accumulate(piece.bytes for piece in files.pieces(files.bytes))
+        fitting = sum(total <= usable_bytes(room) for total in sums)
+        pieces = files.pieces(files.bytes)
+
         def missing() -> Iterator[Piece]:
-            for piece in files.pieces(usable_bytes(room)):
+            for piece in itertools.islice(pieces, fitting):
                 if self._stopped:
                     return
                 if (cached := files.cached_bytes(piece)) == piece.bytes:
@@ -106,7 +111,11 @@ class Prefetching:
 
         for piece in ReadAhead(files.request, files.wait).read(missing()):
             self._count(piece, were_cached.pop(piece))
-        if files.bytes > usable_bytes(room):
+        # The rest may be cached all the same, in RAM that is not free: locked, on tmpfs, or another cgroup's.
+        for piece in pieces:
+            if not self._stopped and files.cached_bytes(piece) == piece.bytes:
+                self._count(piece, piece.bytes)
+        if not self._state.complete:
             note = (
                 f"Stopped at what fits: {room.limited_by} has {format_size(room.bytes)} of RAM free. To read ahead of "
                 "a whole load, put `gguf-profile prefetch --` before the server's command."

@@ -119,6 +119,13 @@ def test_wrong_usage(cli, words):
     assert cli("prefetch", *words, status=2).error
 
 
+def test_a_script_with_no_interpreter_line_runs_as_under_env(model, tmp_path):
+    (script := tmp_path / "start").write_text('echo "$1"')
+    script.chmod(0o755)
+    env = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    assert run(*PREFETCH, model.path, "--", "start", "up", env=env).stdout == "up\n"
+
+
 def test_alone_it_loads_no_numpy(model):
     done = run(sys.executable, "-X", "importtime", *PREFETCH[1:], model.path, "--json")
     assert json.loads(done.stdout)["complete"]

@@ -84,6 +84,7 @@ def test_direct_io_in_the_environment():
     [
         ("python -m http.server", [], "no model was found"),
         ("sh -c 'echo \"'", [], "no model was found"),
+        ("sh -c 'cd tensors && llama-server -m a.gguf'", [], "changes folder, so its model was not found. Name it"),
         ("llama-server -m gone.gguf", [], "gone.gguf: No such file"),
         ("llama-server -m a.gguf -md gone.gguf", ["a.gguf"], "gone.gguf: No such file"),
         ("llama-server -hf org/name:Q2_K", [], "not in the Hugging Face cache"),

@@ -88,6 +88,14 @@ def test_it_stops_at_what_fits(large, slow_storage, monkeypatch):
     assert slowfs.served(path.parent)[1] == pytest.approx(18 * MIB, rel=0.02)
 
 
+def test_what_is_cached_needs_no_free_ram(tmp_path, monkeypatch):
+    """Pages that are not yet written cannot be reclaimed meanwhile."""
+    monkeypatch.setattr(prefetching, "available_ram", lambda: Room(3 * MIB, "the host"))
+    (path := tmp_path / "cached.gguf").write_bytes(bytes(9 * MIB))
+    (node,) = gguf_profile.prefetch(path).nodes
+    assert (node.complete, node.read_bytes, node.note) == (True, 0, None)
+
+
 def test_a_user_who_cannot_see_the_cache_still_fills_it(cli, model, disk, slow_storage, stranger, as_root):
     os.chown(shutil.copy(model.path, disk / "theirs.gguf"), NOBODY, NOBODY)
     path = slow_storage(disk / "theirs.gguf")
