@@ -65,7 +65,9 @@ class Session:
             return plan_load(self._model, spec, free_bytes, list(self.devices), node, within)
 
         self._tables = Tables(spec, planner, spec.source == "auto" and bool(node.block_bytes))
-        return self._planned()
+        planned = self._planned()
+        self._planned_bytes = planned.allocated_bytes
+        return planned
 
     def keep_only(self, sample: Ranges) -> Planned:
         """Later passes load only these bytes."""
@@ -100,7 +102,8 @@ class Session:
         )
 
     def allocated_bytes(self, number: int) -> int:
-        return sum(self._allocations[number])
+        """As it was planned, before any time limit made a sample of it."""
+        return self._planned_bytes[number]
 
     def ready(self) -> int | None:
         """Returns the time that initialisation took: unknown, where an earlier run had paid for it."""

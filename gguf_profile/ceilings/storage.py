@@ -14,7 +14,7 @@ from gguf_profile.storage.filesystems import IN_RAM, OWN_CACHE, filesystem
 from gguf_profile.units import MIB
 
 # A spinning disk likes one reader, whose requests stay in order; an SSD a few; striped or remote storage many.
-_DIRECT = (Readers(1, 4 * MIB), Readers(8, 2 * MIB), Readers(32, MIB))
+_DIRECT = (Readers(1, 2 * MIB), Readers(8, 2 * MIB), Readers(32, MIB))
 _BUFFERED = Readers(8, 4 * MIB)
 
 

@@ -119,6 +119,34 @@ def test_one_slow_pass_of_one_gpu_is_not_blamed_on_pageable_memory(tmp_path):
     assert shares(run) == pytest.approx({"peer-wait": 0.9, "link": 0.1})
 
 
+def test_with_no_warm_pass_a_slow_gpu_is_not_blamed_on_storage(tmp_path):
+    loads = [Load(5 if device == 3 else 1.1) for device in range(8)]
+    run = planted(tmp_path / "a.zarr", [("cold", loads)] * 3, FAST | {"storage": 1}, cache="cold")
+    assert shares(run)["peer-wait"] == pytest.approx(3.9)
+    assert "limited by GPU 3" in run.summary.verdict and "prefetch" not in run.report()
+
+
+def test_a_gain_ends_where_the_next_device_would_hold_up_the_pass(tmp_path):
+    two = planted(tmp_path / "a.zarr", usual(None, [Load(1 if at in (3, 5) else 0.1) for at in range(8)]), FAST)
+    assert gain(two) == pytest.approx(0.9) and "mend the 1 other slow one too" in two.summary.verdict
+    loads = [Load(alloc=1), Load(pin=0.98)]
+    (finding,) = [one for one in planted(tmp_path / "b.zarr", usual(None, loads), FAST).summary.findings if one.devices]
+    assert (finding.id, finding.seconds) == ("alloc-bound", None)
+
+
+def test_where_the_cache_cannot_be_seen_the_passes_meant_warm_are_the_baseline(tmp_path):
+    unseen = {"cache": "unknown", "resident_fraction": None}
+    run = planted(tmp_path / "a.zarr", usual(Load(2, facts=unseen), Load(0.5, facts=unseen)), FAST)
+    assert shares(run) == pytest.approx({"storage": 1.5, "pinning": 0.4, "link": 0.1})
+    assert "limited by reading the file." in run.summary.verdict and "vmtouch" not in run.report()
+
+
+def test_a_sample_of_one_tiny_copy_projects_nothing(tmp_path):
+    tiny = Load([0.002], bytes=3072, facts={"projected_ns": 137e9})
+    run = planted(tmp_path / "a.zarr", [("warm", [tiny])], attributes={"sample": True})
+    assert run.summary.projected_seconds == {"warm": None}
+
+
 def test_direct_reads_are_not_told_to_stay_cached(tmp_path):
     load = Load(QUEUED, read=2)
     run = planted(tmp_path / "a.zarr", usual(load, load), FAST | {"storage": 0.5}, pattern="llama.cpp", load_mode="dio")

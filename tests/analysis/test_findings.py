@@ -117,6 +117,8 @@ def test_cache_too_small(findings):
     cold = Load(2, facts={"available_ram_bytes": 400 << 20})
     found = findings([("cold", [cold])], FAST | {"storage": 0.55}, {"cgroup_limit_bytes": [600 << 20]}, cache="cold")
     assert next(iter(found)) == "cache-too-small"
+    assert [step.text for step in found["storage-bound"].steps] == ["put the model on faster storage"]
+    assert "cache-too-small" not in findings(usual(cold, Load()), FAST | {"storage": 0.55})
     assert "can cache 400 MiB under a cgroup limit of 600 MiB" in found["cache-too-small"].message
 
 
@@ -134,7 +136,12 @@ def test_what_binds_a_cold_load(findings, ceilings, expected):
 
 
 def test_without_ceilings_it_says_what_would_tell_the_causes_apart(findings):
-    assert "a run with its ceilings" in findings(usual(Load(2), Load()), None)["storage-bound"].steps[-1].text
+    assert (
+        "a run with its ceilings"
+        in findings(usual(Load(2), Load()), None, {}, 1, {"config": {"ceilings": False}})["storage-bound"]
+        .steps[-1]
+        .text
+    )
 
 
 def test_healthy_fleets_accuse_no_device(tmp_path):

@@ -102,3 +102,10 @@ def test_passes_stand_when_a_ceiling_cannot_be_measured(cli, model, standin):
     assert (report["complete"], report["ceilings"]) == (True, [])
     assert {one["bound"] for one in report["passes"]} == {None}
     assert any("ceilings were not measured: GPU 1" in note for note in report["notes"])
+
+
+def test_a_sample_that_ends_before_the_last_gpu_keeps_its_ceilings(cli, model, standin):
+    env = standin.env(2, faults="delay hipMemcpyAsync 0 0 2000")
+    options = ("--pattern", "llama.cpp", "--time-limit", "1ms", "--repeats", 1, "--ceilings", "--json")
+    report = cli("run", model.path, *options, env=env).json
+    assert [one["count"] for one in report["ceilings"] if (one["kind"], one["scope"]) == ("link", "alone")] == [2]

@@ -12,7 +12,7 @@ from gguf_profile.analysis.tables.ceilings import Rates, storage_seconds
 from gguf_profile.analysis.tables.loads import Load
 from gguf_profile.analysis.tables.pass_table import Array, PassTable
 
-_ENDED_TOGETHER = 0.9
+_ENDED_TOGETHER, _LAGGING = 0.9, 1.25
 
 
 class _Storage(NamedTuple):
@@ -33,6 +33,8 @@ def account_for(cells: PassTable, rates: Rates, load: Load, stragglers: Collecti
     floor, storage = 0.0, _Storage()
     if cells.reads_storage[worker[0]]:
         floor = float(np.minimum(storage_seconds(cells, rates, members)[members == worker[0]][0], seconds))
+        if _warm_time(cells, worker) is None:
+            _take_lag(cells, members, worker, time)
         storage = _take_storage(cells, rates, transfer, time, float(np.nan_to_num(floor)))
     at_rate = float(np.fmin(floor, storage.seconds))
 
@@ -53,7 +55,7 @@ def account_for(cells: PassTable, rates: Rates, load: Load, stragglers: Collecti
         shares[cause], gains[cause] = share, min(share, storage.gain)
 
     labels = cause_labels(cells.on_gpus, not np.isnan(floor), not np.isnan(transfer.link_seconds).all())
-    if time.late > shares[Cause.PEER_WAIT] / 2:
+    if cells.imported and time.late > shares[Cause.PEER_WAIT] / 2:
         labels[Cause.PEER_WAIT] = "waiting for the last process to begin"
     parts = [Part(cause, labels[cause], share, gains[cause]) for cause, share in shares.items() if share > 0]
     parts.sort(key=lambda part: -part.seconds)
@@ -76,6 +78,17 @@ def _lead(cells: PassTable, members: Array, worker: Array, stragglers: Collectio
         return np.inf
     ends = np.nan_to_num(cells["load_ns"])
     return float(max(0, ends[worker].max() - ends[others].max()) / 1e9)
+
+
+def _take_lag(cells: PassTable, members: Array, worker: Array, time: WorkerTime) -> None:
+    """Once the other replicas of its node had the whole model, it was no longer storage that a worker waited for."""
+    others = members[(cells.visit_of[members] == cells.visit_of[worker[0]]) & ~np.isin(members, worker)]
+    if not (cells.method.replicas and len(others)):
+        return
+    own, usual = cells["load_ns"][worker].max() / 1e9, float(np.median(cells["load_ns"][others])) / 1e9
+    if own > _LAGGING * usual:
+        lag = min(own - usual, time.transfer)
+        time.transfer, time.late = time.transfer - lag, time.late + lag
 
 
 def _take_storage(cells: PassTable, rates: Rates, transfer: Transfer, time: WorkerTime, floor: float) -> _Storage:
@@ -104,7 +117,7 @@ def _without_storage(cells: PassTable, rates: Rates, transfer: Transfer, time: W
     """What the reading and the transfer would have taken from the page cache."""
     worker = transfer.worker
     source, warm = cells["source"][worker[0]], _warm_time(cells, worker)
-    if source == "direct":
+    if source == "direct" or cells["cache"][worker[0]] == "unknown":
         reading = 0.0
     elif warm:
         reading = warm.reading
@@ -124,8 +137,15 @@ def _without_storage(cells: PassTable, rates: Rates, transfer: Transfer, time: W
 
 
 def _warm_time(cells: PassTable, worker: Array) -> WorkerTime | None:
-    """The same worker's median pass among those that needed no storage, scaled to the same bytes."""
-    own = np.flatnonzero(cells.done & ~cells.reads_storage & np.isin(cells.device, cells.device[worker]))
+    """The same worker's median pass among those that needed no storage, scaled to the same bytes.
+
+    Where the cache cannot be seen, those that were meant to be warm have to serve.
+    """
+    own = np.flatnonzero(
+        cells.done
+        & (~cells.reads_storage | (cells.group == "unknown, meant warm"))
+        & np.isin(cells.device, cells.device[worker])
+    )
     passes = [own[cells.pass_of[own] == index] for index in np.unique(cells.pass_of[own])]
     if not passes:
         return None

@@ -22,7 +22,7 @@ class WorkerTime:
     """Copies, and the waits for them."""
     cpu_wait: float
     late: float
-    """Before a traced process began its load, when another had."""
+    """Behind its peers: before a traced process began its load, or after the other replicas had ended."""
     other: float
 
     def take(self, seconds: float, *names: str) -> float:

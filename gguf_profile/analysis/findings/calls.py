@@ -68,6 +68,8 @@ def alloc_bound(case: Case) -> Iterator[Finding]:
     seconds, count = case.account.part(Cause.ALLOCATING).seconds, _total(case, "count", Kind.ALLOC)
     by_device = case.cells.by_device(case.cells["summary/total_ns"][:, Kind.ALLOC], case.account.cache)
     flagged = by_device > np.nanmax(by_device) / 2
+    if devices := case.singled_out(flagged):
+        claim = case.claim_for(devices, Cause.ALLOCATING)
     yield Finding(
         "alloc-bound",
         case.singled_out(flagged),

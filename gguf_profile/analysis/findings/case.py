@@ -109,8 +109,13 @@ class Case:
         return Claim(self.account.cache, max(parts, key=lambda part: part.seconds).cause, seconds)
 
     def claim_for(self, devices: Sequence[int], *causes: Cause, most: float = np.inf) -> Claim:
-        """Devices cost a pass nothing unless it waited for one of them."""
-        return self.claim(*causes, most=most if set(devices) & set(self.account.devices) else 0)
+        """Devices cost a pass nothing unless it waited for one of them, and no more than they ended after the rest."""
+        if not set(devices) & set(self.account.devices):
+            return Claim(self.account.cache)
+        if not (self.method.serial or self.method.shares_ring or self.cells.imported):
+            ends = self.cells.by_device(self.cells.ready_ns, self.account.cache) / 1e9
+            most = min(most, self.account.seconds - np.fmax.reduce(np.delete(ends, list(devices)), initial=0))
+        return self.claim(*causes, most=most)
 
     def matters(self, seconds: Any, of: Any) -> Any:
         """Works on numbers and on arrays. What is unknown does not matter."""

@@ -9,6 +9,8 @@ from gguf_profile.analysis.findings.case import Case, Finding, NextStep
 from gguf_profile.analysis.findings.reading_steps import faster_reading, keeping_cached
 from gguf_profile.analysis.stats import finite_or_none
 from gguf_profile.analysis.tables.ceilings import storage_rates
+from gguf_profile.analysis.tables.pass_table import Array
+from gguf_profile.storage.filesystems import IN_RAM
 from gguf_profile.text import listed
 from gguf_profile.units import format_seconds, format_size, three_digits
 
@@ -58,16 +60,22 @@ def storage_bound(case: Case) -> Iterator[Finding]:
     best = NextStep(cached if case.bypasses_cache else keeping_cached(case), claim.seconds)
     if measured:
         best = NextStep(best.text, saved, "measured")
-    faster = min(account.part(Cause.STORAGE).gain_seconds, best.seconds or 0)
-    steps = [best, NextStep("put the model on faster storage", faster)]
-    if not ceiling:
+    steps = [
+        best,
+        NextStep("put the model on faster storage", min(account.part(Cause.STORAGE).gain_seconds, best.seconds or 0)),
+    ]
+    if rate is None or _short_of_ram(case).any():
+        # The page cache is not what caches this model, or cannot hold it.
+        steps = steps[1:]
+    best = steps[0]
+    if not ceiling and not case.method.ceilings:
         steps.append(NextStep("find out whether `gguf-profile prefetch` would help, by a run with its ceilings"))
     yield Finding(
         "storage-bound",
         [],
         message,
         best.text,
-        "the storage" if ceiling else "reading the file",
+        "the storage" if rate and ceiling else "reading the file",
         *claim._replace(seconds=best.seconds),
         gain=best.gain,
         steps=steps,
@@ -128,14 +136,26 @@ def shared_storage(case: Case) -> Iterator[Finding]:
         )
 
 
+def _whole_file_bytes(case: Case) -> Array:
+    cells, model_bytes = case.cells, case.info.model.tensor_bytes if case.info.model else np.nan
+    if not case.info.sample:
+        return cells["file_bytes"]
+    return np.asarray(np.nan_to_num(cells.of_devices("whole_file_bytes")[cells.device], nan=model_bytes))
+
+
+def _short_of_ram(case: Case) -> Array:
+    """By cell. Pages that another cgroup brought in, or that a filesystem in RAM holds, need no room of this one's."""
+    cells = case.cells
+    cached_whole = "warm" in case.loads and not case.info.sample
+    in_ram = np.isin(cells.of_devices("filesystem").tolist(), IN_RAM)[cells.device]
+    return np.asarray(
+        (cells["available_ram_bytes"] < _whole_file_bytes(case)) & cells.done & ~in_ram & (not cached_whole)
+    )
+
+
 def cache_too_small(case: Case) -> Iterator[Finding]:
-    cells, sample = case.cells, case.info.sample
-    model_bytes = case.info.model.tensor_bytes if case.info.model else np.nan
-    whole = np.nan_to_num(cells.of_devices("whole_file_bytes")[cells.device], nan=model_bytes)
-    needed = whole if sample else cells["file_bytes"]
-    short = (cells["available_ram_bytes"] < needed) & cells.done
-    # Pages that another cgroup brought in stay cached whatever this one's limit.
-    if not short.any() or (cells.groups == ["warm"] and not sample) or case.bypasses_cache:
+    cells, needed, short = case.cells, _whole_file_bytes(case), _short_of_ram(case)
+    if not short.any() or case.bypasses_cache:
         return
     worst = np.flatnonzero(short)[cells["available_ram_bytes"][short].argmin()]
     room, limit = cells["available_ram_bytes"][worst], cells.of_devices("cgroup_limit_bytes")[cells.device[worst]]

@@ -32,10 +32,16 @@ def straggler(case: Case) -> Iterator[Finding]:
             advice = f"look for other jobs, CPU throttling or missing memory on {found.host}"
         else:
             advice = f"check the disk or the network path of {found.host}"
+        # Devices that load at once hold up the pass until every slow one is mended.
+        alike = [found] if case.method.serial else [one for one in case.stragglers if one.cache == found.cache]
+        slow = [device for one in alike for device in one.devices]
+        if len(alike) > 1:
+            advice += f", and mend the {counted(len(alike) - 1, 'other slow one')} too"
         if found.whole_node and found.cache != case.main:
-            claim = case.claim_for(found.devices, Cause.STORAGE, Cause.STORAGE_WAIT, most=stake)
+            claim = case.claim_for(slow, Cause.STORAGE, Cause.STORAGE_WAIT, most=stake)
         else:
-            claim = case.claim_for(found.devices, Cause.PEER_WAIT, most=stake if case.cells.imported else np.inf)
+            own_only = case.method.serial or case.cells.imported
+            claim = case.claim_for(slow, Cause.PEER_WAIT, most=stake if own_only else np.inf)
         if case.matters(stake, 0) and (claim.seconds or found.cache == case.account.cache):
             yield Finding(
                 "straggler",

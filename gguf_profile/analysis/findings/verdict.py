@@ -9,6 +9,7 @@ from gguf_profile.analysis.account import Cause, Part
 from gguf_profile.analysis.findings.case import Case, Finding, NextStep
 from gguf_profile.analysis.findings.trust import SPARSE
 from gguf_profile.analysis.tables.pass_table import PassTable
+from gguf_profile.text import listed
 from gguf_profile.units import format_seconds, format_size
 
 _STATES = {
@@ -103,10 +104,12 @@ def _no_cold_load(case: Case) -> str:
         return f"No cold load could be measured: {reason.rstrip('.')}. "
     if "partial, meant cold" not in case.loads:
         return ""
-    partial = cells["intent"] == "cold"
+    partial = (cells["intent"] == "cold") & (cells["cache"] != "cold")
+    hosts = [cells.hosts[node] for node in np.unique(cells.node_of_device[cells.device[partial]])]
+    where = f" on {listed(hosts, 3)}" if len(cells.hosts) > 1 else ""
     return (
         f"No cold load could be measured: up to {cells['resident_fraction'][partial].max():.0%} of the model stayed "
-        "in the page cache when evicted. Stop any server that has it mapped, or time a copy of the file. "
+        f"in the page cache{where} when evicted. Stop any server that has it mapped, or time a copy of the file. "
     )
 
 

@@ -7,6 +7,10 @@ from gguf_profile.analysis.tables.loads import Load
 from gguf_profile.analysis.tables.pass_table import Array, PassTable
 from gguf_profile.ops import Kind
 from gguf_profile.replay.projection import only_populated
+from gguf_profile.units import KIB
+
+_LEAST_SAMPLE_BYTES = 256 * KIB
+"""The time of fewer is the fixed cost of a call, and says nothing of a rate."""
 
 
 def projected_seconds(cells: PassTable, load: Load) -> float | None:
@@ -16,6 +20,10 @@ def projected_seconds(cells: PassTable, load: Load) -> float | None:
     """
     in_group = cells.of_group(load.cache)
     if not np.isfinite(cells["projected_ns"][in_group]).any():
+        return None
+    copied = np.bincount(cells.process_of, np.nan_to_num(cells.copied_bytes))[cells.process_of]
+    too_little = (copied < _LEAST_SAMPLE_BYTES) & np.isfinite(cells["projected_ns"]) & ~_only_populated(cells)
+    if too_little[in_group].any():
         return None
     copying_ns = _left_out_copies_ns(cells)
     # From storage, the populating is most of a load. From the cache, the copies are.
@@ -27,8 +35,7 @@ def projected_seconds(cells: PassTable, load: Load) -> float | None:
 
 def _left_out_copies_ns(cells: PassTable) -> Array:
     """By cell. A pass that only populated the mapping timed no copies, so they take the other passes' rate."""
-    map_ns = cells["summary/total_ns"][:, Kind.MAP]
-    cut = only_populated(cells.copied_bytes, cells["lane_count"], map_ns, cells["load_ns"])
+    cut = _only_populated(cells)
     cut &= np.isfinite(cells["projected_ns"])
     telling = cells.done & (cells.copied_bytes > 0) & ~cut
     ns_per_byte = cells.copy_ns[telling].sum() / cells.copied_bytes[telling].sum() if telling.any() else np.nan
@@ -36,3 +43,8 @@ def _left_out_copies_ns(cells: PassTable) -> Array:
     if cells.serial:
         whole_bytes = np.bincount(cells.node_of_device, whole_bytes)[cells.node_of_device]
     return np.where(cut, whole_bytes[cells.device] * ns_per_byte, 0)
+
+
+def _only_populated(cells: PassTable) -> Array:
+    map_ns = cells["summary/total_ns"][:, Kind.MAP]
+    return only_populated(cells.copied_bytes, cells["lane_count"], map_ns, cells["load_ns"])
