@@ -88,7 +88,9 @@ class Bench:
             if "cpu" in case.seconds:
                 env["GGUF_PROFILE_SYSROOT"] = str(self.folder / "one-core")
             for _ in range(round(8 * planted.get("cpu", 0))):
-                spinner = subprocess.Popen(["taskset", "-c", str(self.busy_core), "sh", "-c", "while :; do :; done"])
+                # Each in a session of its own, since the kernel may share a core among sessions first.
+                spin = ["taskset", "-c", str(self.busy_core), "sh", "-c", "while :; do :; done"]
+                spinner = subprocess.Popen(spin, start_new_session=True)
                 stack.callback(spinner.wait)
                 stack.callback(spinner.kill)
             command = (*COMMAND, "run", model, *case.options, *options, "--json")

@@ -126,6 +126,12 @@ def test_with_no_warm_pass_a_slow_gpu_is_not_blamed_on_storage(tmp_path):
     assert "limited by GPU 3" in run.summary.verdict and "prefetch" not in run.report()
 
 
+def test_a_slow_gpu_that_hides_behind_slow_storage_is_not_the_verdict(tmp_path):
+    run = planted(tmp_path / "a.zarr", usual([Load(1.28), Load(1.3)], [Load(), Load(1)]), FAST)
+    assert shares(run) == pytest.approx({"storage-wait": 1.08, "storage": 0.1, "link": 0.1}, abs=0.02)
+    assert (run.summary.findings[0].id, gain(run)) == ("page-faults", pytest.approx(0.3))
+
+
 def test_a_gain_ends_where_the_next_device_would_hold_up_the_pass(tmp_path):
     two = planted(tmp_path / "a.zarr", usual(None, [Load(1 if at in (3, 5) else 0.1) for at in range(8)]), FAST)
     assert gain(two) == pytest.approx(0.9) and "mend the 1 other slow one too" in two.summary.verdict

@@ -36,11 +36,17 @@ def account_for(cells: PassTable, rates: Rates, load: Load, stragglers: Collecti
         if _warm_time(cells, worker) is None:
             _take_lag(cells, members, worker, time)
         storage = _take_storage(cells, rates, transfer, time, float(np.nan_to_num(floor)))
-    at_rate = float(np.fmin(floor, storage.seconds))
 
     shares = dict.fromkeys(Cause, 0.0) | transfer.divide(time.transfer, with_stalls=storage.in_copies == 0)
+    lead = _lead(cells, members, worker, stragglers)
+    if cells.reads_storage[worker[0]]:
+        # While its peers too still waited for storage, a slow device cost the pass nothing.
+        hidden = min(max(0.0, shares[Cause.PEER_WAIT] - lead), _further_storage_seconds(cells, transfer, storage))
+        shares[Cause.PEER_WAIT] -= hidden
+        storage = storage._replace(seconds=storage.seconds + hidden)
+    at_rate = float(np.fmin(floor, storage.seconds))
     gains = {cause: min(share, storage.room) for cause, share in shares.items()}
-    gains[Cause.PEER_WAIT] = min(gains[Cause.PEER_WAIT], _lead(cells, members, worker, stragglers))
+    gains[Cause.PEER_WAIT] = min(gains[Cause.PEER_WAIT], lead)
     for cause, share in (
         (Cause.PAGE_CACHE, time.reading),
         (Cause.PINNING, time.pinning),
@@ -78,6 +84,17 @@ def _lead(cells: PassTable, members: Array, worker: Array, stragglers: Collectio
         return np.inf
     ends = np.nan_to_num(cells["load_ns"])
     return float(max(0, ends[worker].max() - ends[others].max()) / 1e9)
+
+
+def _further_storage_seconds(cells: PassTable, transfer: Transfer, storage: _Storage) -> float:
+    """How much longer than the worker the last of its sound peers waited for storage, going by its warm passes."""
+    members = transfer.members
+    peers = members[~np.isin(members, transfer.worker) & ~np.isin(cells.device[members], list(transfer.stragglers))]
+    if not len(peers):
+        return 0.0
+    last = peers[np.nan_to_num(cells["load_ns"][peers]).argmax()]
+    warm_ns = cells.by_device(cells["load_ns"], "warm")[cells.device[last]]
+    return float(np.fmax(0, (cells["load_ns"][last] - warm_ns) / 1e9 - storage.seconds))
 
 
 def _take_lag(cells: PassTable, members: Array, worker: Array, time: WorkerTime) -> None:
