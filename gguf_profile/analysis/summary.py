@@ -38,6 +38,9 @@ from gguf_profile.analysis.tuning import Tuning, summarize_tuning
 from gguf_profile.errors import ProfileError
 from gguf_profile.store import Method, Origin, Store
 
+_COLD_FIRST = 1.1
+"""The verdict is of the cold load unless another is slower by more than noise."""
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -100,7 +103,7 @@ def summarize(stores: Sequence[Store]) -> Summary:
     slow = {device for one in stragglers if one.cache == main_group(cells) for device in one.devices}
     accounts = [account_for(cells, rates, load, slow) for load in loads]
     by_cache = {load.cache: load for load in loads}
-    slowest_first = sorted(accounts, key=lambda account: -account.seconds)
+    slowest_first = sorted(accounts, key=lambda one: -one.seconds * (_COLD_FIRST if one.cache == "cold" else 1))
     # The findings of one trial would say nothing of a tuning run.
     cases = [] if first.tuning else [Case(cells, by_cache, rates, stragglers, one) for one in slowest_first]
     findings = diagnose(cases)

@@ -132,6 +132,11 @@ def test_a_slow_gpu_that_hides_behind_slow_storage_is_not_the_verdict(tmp_path):
     assert (run.summary.findings[0].id, gain(run)) == ("page-faults", pytest.approx(0.3))
 
 
+def test_the_verdict_is_of_the_cold_load_where_a_warm_one_is_slower_by_noise(tmp_path):
+    run = planted(tmp_path / "a.zarr", usual(Load(1.4), Load(1.42)), FAST | {"storage": 1.5, "link": 1 / 1.4})
+    assert (run.summary.bottleneck.cache, gain(run)) == ("cold", pytest.approx(1.4 - 1 / 1.5))
+
+
 def test_a_gain_ends_where_the_next_device_would_hold_up_the_pass(tmp_path):
     two = planted(tmp_path / "a.zarr", usual(None, [Load(1 if at in (3, 5) else 0.1) for at in range(8)]), FAST)
     assert gain(two) == pytest.approx(0.9) and "mend the 1 other slow one too" in two.summary.verdict
