@@ -16,7 +16,7 @@ from gguf_profile.units import KIB, MIB, format_size
 BUFFER_BYTES = 32 * MIB
 _FIRST_BYTES = 512 * KIB
 _ROUNDS_PER_SLOT = 8
-_WARM_UP_ROUNDS, _LEAST_ROUNDS = 4, 2
+_WARM_UP_ROUNDS, _LEAST_ROUNDS = 4, 4
 
 
 class LinkRates(NamedTuple):
@@ -102,7 +102,7 @@ def _alone(pump: _Pump, total: int, sizes: Sequence[int], until: float, seconds:
     """
     rounds: list[tuple[Rate, int, int]] = []
     turns = itertools.cycle(sizes)
-    # A stall makes one short round look long, so one is not enough.
+    # A stall, or a wait for a CPU, makes a short round look long, so one or two are not enough.
     while len(rounds) < _LEAST_ROUNDS or time.monotonic() < until - seconds / _ROUNDS_PER_SLOT:
         size = min(total, next(turns))
         rate = pump.round(size, total // size)

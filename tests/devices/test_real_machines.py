@@ -110,6 +110,7 @@ def measure_link():
     return link_ceilings(backend.open(0), backend.devices()[0], 64 << 20, 0, 2, 0.25, time.monotonic)
 
 
+@pytest.mark.quiet
 def test_link_ceiling_is_not_fooled_by_first_copies_that_stall_or_by_a_tunnel(machine, standin, sysroot):
     made_up.add_gpu(sysroot, 0, made_up.USB4_PORT)
     # Each stall outlasts the slot: one while warming up, one on waking, and one in the first round.
